@@ -1,0 +1,41 @@
+//! Real servers, a fault proxy and a handle on the `etl` process. Tests `use crate::support::*`.
+//!
+//! ```text
+//! let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+//! let pipeline = Pipeline::new(r#"
+//!     sources: [{name: events, topic: "${TOPIC}"}]
+//!     sinks: [{name: count, commands: [[INCR, total]]}]
+//! "#).between(&topic, &redis);
+//! let etl = pipeline.start();
+//! topic.send(json!({"id": 1}));
+//! etl.wait_eq("the total", 1, || redis.number("total"));
+//! ```
+//!
+//! Every server listens on loopback and is killed when its handle drops, or with the test process.
+//! A server that is missing fails the test: `make test` installs them.
+
+mod certificates;
+mod etl;
+mod kafka;
+mod pipeline;
+mod port;
+mod process;
+mod proxy;
+mod redis;
+mod scratch;
+mod text;
+mod wait;
+
+pub use serde_json::{Value, json};
+
+pub use self::certificates::{Certificates, Identity};
+pub use self::etl::{Etl, Outcome};
+pub use self::kafka::{Consumed, Kafka, Listener, Member, Record, Topic, Transaction};
+pub use self::pipeline::Pipeline;
+pub use self::port::Port;
+pub use self::process::{Process, Signal};
+pub use self::proxy::{Fault, Loss, Proxy};
+pub use self::redis::{Cluster, DeadLetter, Migration, Redis, Sentinel, Store};
+pub use self::scratch::{scratch_dir, unique};
+pub use self::text::{assert_mentions, dedent};
+pub use self::wait::{PATIENCE, eventually, eventually_eq, eventually_some, millis, secs, throughout};
