@@ -2,4 +2,8 @@
 //!
 //! It is one test binary, so that it links once and all of its tests share one Kafka broker.
 
+mod main_job;
+mod offline;
+mod incidents;
+mod stalls;
 pub mod support;
