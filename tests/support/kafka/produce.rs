@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
+use rdkafka::message::{DeliveryResult, Header};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 
 use super::{Topic, client_config};
@@ -119,7 +119,7 @@ fn write(producer: &BaseProducer<Deliveries>, topic: &str, records: impl IntoIte
         (message.payload, message.key) = (record.value.as_deref(), record.key.as_deref());
         (message.partition, message.timestamp) = (record.partition, record.time);
         for (key, value) in &record.headers {
-            let headers = message.headers.take().unwrap_or_else(OwnedHeaders::new);
+            let headers = message.headers.take().unwrap_or_default();
             message.headers = Some(headers.insert(Header { key, value: Some(value) }));
         }
         while let Err((error, unsent)) = producer.send(message) {

@@ -117,6 +117,12 @@ impl Redis {
         }
         self.run(&["REPLICAOF", "127.0.0.1", &primary.port.to_string()]);
         self.wait_until_synchronised();
+        // The primary learns a moment later that its transfer is over, and only then streams writes.
+        eventually("the primary to count its replica as online", PATIENCE, || {
+            let info: String = primary.query(&["INFO", "replication", "persistence"]);
+            info.contains(&format!("port={},state=online", self.port))
+                && info.contains("rdb_bgsave_in_progress:0")
+        });
     }
 
     pub(super) fn wait_until_synchronised(&self) {
