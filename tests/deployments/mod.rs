@@ -1,0 +1,15 @@
+//! Every Redis a team runs, and the rest of a real job: lookups, tables, Kafka output and credentials.
+
+mod cluster;
+mod kafka_security;
+mod kafka_sink;
+mod lookup_cache;
+mod lookups;
+mod redis_security;
+mod refusal;
+mod replicas;
+mod second_redis;
+mod secrets;
+mod sentinel;
+mod tables;
+mod tally;
