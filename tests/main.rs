@@ -2,6 +2,8 @@
 //!
 //! It is one test binary, so that it links once and all of its tests share one Kafka broker.
 
+mod deployments;
+mod keyed;
 mod main_job;
 mod offline;
 mod incidents;

@@ -1,0 +1,40 @@
+//! Keyed state, timers and windows.
+
+mod fingerprints;
+mod join;
+mod limits;
+mod offline;
+mod rekey;
+mod scale_out;
+mod time;
+mod visibility;
+
+use crate::support::*;
+
+/// 2025-01-01T00:00:00Z, in ms: the start of a window of any size.
+const T0: i64 = 1_735_689_600_000;
+const MINUTE: i64 = 60_000;
+
+/// A job whose source `events` takes its time from `ts`. Only records move its watermark, never idleness,
+/// so results do not depend on how fast the test runs.
+fn job(rest: &str) -> Pipeline {
+    let source = r#"
+        sources:
+          - name: events
+            topic: "${TOPIC}"
+            event_time: {field: ts, unit: ms, out_of_order: 5s, idle_after: never}
+    "#;
+    Pipeline::new(&(dedent(source) + &dedent(rest)))
+}
+
+/// The list at `key`, for results whose order depends on which task commits first.
+fn sorted(redis: &Redis, key: &str) -> Vec<String> {
+    let mut items = redis.list(key);
+    items.sort();
+    items
+}
+
+#[track_caller]
+fn run_and_close_windows(pipeline: &Pipeline) -> Outcome {
+    pipeline.command("run", &["--until-end", "--close-windows"]).success()
+}
