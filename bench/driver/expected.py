@@ -1,0 +1,118 @@
+"""What Redis must hold after each job, computed here from the events alone."""
+
+import hashlib
+import json
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from . import data
+from .data import DAY_MS, Dataset, Event
+from .places import CACHE
+from .process import BenchError
+
+MINUTE_MS = 60_000
+
+Write = tuple[str, object]
+Model = Callable[[Iterable[Event]], Iterator[Write]]
+# Keys are in the order of their last writes.
+Contents = dict[bytes, bytes]
+
+encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def _reshaped(events: Iterable[Event]) -> Iterator[tuple[Event, dict[str, object]]]:
+    for e in events:
+        if e.kind != "bot":
+            copied = {"user": e.user, "store": e.store, "page": e.page, "amount": e.amount, "ts": e.ts}
+            yield e, {**copied, "country": e.country.lower()}
+
+
+def views(events: Iterable[Event]) -> Iterator[Write]:
+    return ((f"view:{event.user}", view) for event, view in _reshaped(events))
+
+
+def views_with_profiles(events: Iterable[Event]) -> Iterator[Write]:
+    for event, view in _reshaped(events):
+        yield f"view:{event.user}", {**view, "profile": data.profile(event.store)}
+
+
+def _totals(events: Iterable[Event], key_of: Callable[[Event], int], size: int, step: int) -> Iterator[Write]:
+    orders: Counter[tuple[int, int]] = Counter()
+    revenue: Counter[tuple[int, int]] = Counter()
+    for event in events:
+        key = key_of(event)
+        for start in range(event.ts - event.ts % step, event.ts - size, -step):
+            orders[start, key] += 1
+            revenue[start, key] += event.amount
+    for (start, key), count in sorted(orders.items()):
+        window = {"key": str(key), "start": start, "end": start + size, "final": True}
+        yield f"total:{key}:{start}", {**window, "orders": count, "revenue": revenue[start, key]}
+
+
+def store_minutes(events: Iterable[Event]) -> Iterator[Write]:
+    return _totals(events, lambda event: event.store, MINUTE_MS, MINUTE_MS)
+
+
+def store_half_hours(events: Iterable[Event]) -> Iterator[Write]:
+    return _totals(events, lambda event: event.store, 30 * MINUTE_MS, MINUTE_MS)
+
+
+def user_days(events: Iterable[Event]) -> Iterator[Write]:
+    return _totals(events, lambda event: event.user, DAY_MS, DAY_MS)
+
+
+def visits(events: Iterable[Event]) -> Iterator[Write]:
+    """A visiting user's events span less than the ten quiet minutes, so each user makes one visit."""
+    counts: Counter[int] = Counter()
+    spent: Counter[int] = Counter()
+    for event in events:
+        counts[event.user] += 1
+        spent[event.user] += event.amount
+    for user, count in counts.items():
+        yield f"visit:{user}", {"user": user, "events": count, "spent": spent[user]}
+
+
+def fingerprint() -> str:
+    """Changes whenever cached topics and results may be out of date."""
+    sources = Path(data.__file__).read_bytes() + Path(__file__).read_bytes()
+    return hashlib.sha256(sources).hexdigest()[:12]
+
+
+def seeded_folder() -> Path:
+    return CACHE / f"seeded-{fingerprint()}"
+
+
+@lru_cache(maxsize=2)
+def contents(model: Model, dataset: Dataset) -> Contents:
+    file = seeded_folder() / f"{model.__name__}-{dataset.topic}.pickle"
+    if not file.exists():
+        latest: Contents = {}
+        for key, value in model(dataset.events()):
+            latest.pop(key.encode(), None)
+            latest[key.encode()] = encode(value).encode()
+        partial = file.with_suffix(".partial")
+        partial.write_bytes(pickle.dumps(latest))
+        partial.replace(file)
+    loaded: Contents = pickle.loads(file.read_bytes())
+    return loaded
+
+
+def same(found: bytes | None, wanted: bytes) -> bool:
+    """JSON compares by value."""
+    try:
+        return found == wanted or (found is not None and json.loads(found) == json.loads(wanted))
+    except ValueError:
+        return False
+
+
+def compare(found: Contents, wanted: Contents) -> None:
+    if found == wanted:
+        return
+    for key, value in wanted.items():
+        if not same(found.get(key), value):
+            raise BenchError(f"Redis holds {found.get(key)!r} at {key!r}, not {value!r}")
+    if extra := found.keys() - wanted.keys():
+        raise BenchError(f"Redis holds {len(extra)} keys too many, such as {min(extra)!r}")

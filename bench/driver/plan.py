@@ -1,0 +1,92 @@
+"""Every measurement, in the order in which they run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from . import expected
+from .at_rest import idle, startup
+from .backlog import backlog
+from .data import Dataset, Users
+from .job import Job
+from .latency import RATE, latency
+from .live_keys import live_keys
+from .rig import COMMON, CONTENDERS, ETL, FLINK, Figures, Rig
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    title: str
+    job: Job
+    contenders: tuple[str, ...] = (ETL,)
+    method: Callable[[Rig, Job, str], Figures] = backlog
+    # The most uncounted runs that a Flink contender gets first. They end once the JIT compiler is quiet.
+    warm_ups: int = 4
+
+    def scaled(self, scale: float) -> Self:
+        return replace(self, job=self.job.scaled(scale))
+
+    def job_of(self, contender: str) -> Job:
+        """One call for each record is so slow that a fifth of the records take as long."""
+        return self.job.scaled(0.2) if contender == COMMON else self.job
+
+
+def _setex(records: int, partitions: int = 4) -> Job:
+    return Job("setex", expected.views, Dataset(Users.DISTINCT, records, partitions), flink="setex")
+
+
+BOTH = (ETL, FLINK)
+HOT = Dataset(Users.HOT, 1_000_000)
+SETEX = _setex(500_000)
+WINDOW = Job("window", expected.store_minutes, HOT, flink="window")
+CLUSTER = replace(_setex(200_000), shards=3)
+
+# Job (a) comes first, so that the other jobs add nothing to the peak memory of Flink's JVM.
+PLAN = (
+    Measurement("setex", "(a) script, SETEX to distinct keys", SETEX, CONTENDERS),
+    Measurement("hot", "(b) the same over 10,000 hot keys", replace(SETEX, dataset=HOT), BOTH),
+    Measurement(
+        "lookup",
+        "(c) with a GET lookup",
+        Job("lookup", expected.views_with_profiles, SETEX.dataset, flink="lookup"),
+        BOTH,
+    ),
+    Measurement("window", "(d) tumbling count and sum", WINDOW, BOTH),
+    Measurement(
+        "rekey",
+        "(d) the same with a re-key",
+        replace(WINDOW, settings=("stages.totals.repartition=true",), flink="rekey"),
+        BOTH,
+    ),
+    Measurement(
+        "timer",
+        "(e) keyed state with a timer",
+        Job("timer", expected.visits, Dataset(Users.VISITING, 500_000), flink="timer"),
+        BOTH,
+    ),
+    Measurement("latency", f"latency at {RATE:,} records a second", _setex(5 * RATE), BOTH, latency, 2),
+    Measurement("idle", "idle, 50 partitions", _setex(1_000, 50), BOTH, idle, 0),
+    Measurement("startup", "start-up", _setex(1_000), BOTH, startup, 0),
+    Measurement("sliding", "30 minutes, sliding each minute", Job("sliding", expected.store_half_hours, HOT)),
+    Measurement("cluster", "(a) on a three-shard Cluster", CLUSTER),
+    Measurement(
+        "cluster-at-least-once",
+        "(a) on that Cluster, at least once",
+        replace(CLUSTER, settings=("redis.main.delivery=at_least_once",)),
+    ),
+    Measurement("memory", "(a) with 50 partitions", _setex(150_000, 50)),
+    Measurement("memory-10x", "(a) with 50 partitions, ten times the backlog", _setex(1_500_000, 50)),
+    Measurement(
+        "keys",
+        "100,000 live keys",
+        Job("keys", expected.user_days, Dataset(Users.TENTH, 1_000_000)),
+        method=live_keys,
+    ),
+    Measurement(
+        "keys-10x",
+        "a million live keys",
+        Job("keys", expected.user_days, Dataset(Users.DISTINCT, 1_000_000)),
+        method=live_keys,
+    ),
+)

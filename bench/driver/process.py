@@ -1,0 +1,109 @@
+"""Child processes: starting, waiting, ending, and what Linux says that they use."""
+
+import os
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .places import WORK
+
+HOST = "127.0.0.1"
+PATIENCE = 90.0
+MIB = 1 << 20
+
+
+class BenchError(Exception):
+    """A run that cannot count, or a server that cannot start."""
+
+
+def free_ports(count: int) -> list[int]:
+    listeners = [socket.create_server((HOST, 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
+class Process:
+    """A child whose output goes to a log. With `piped`, its stdin and stdout are ours."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None, piped: bool = False
+    ) -> None:
+        self.name = name
+        self.log = WORK / f"{name}.log"
+        self.started = time.monotonic()
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self.child = subprocess.Popen(
+                command,
+                cwd=WORK,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE if piped else log,
+                stderr=log,
+                text=True,
+                # Ctrl-C reaches only the driver, which then ends its children in order.
+                process_group=0,
+            )
+        self._proc = Path("/proc") / str(self.child.pid)
+
+    def output(self) -> str:
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def error(self, problem: str) -> BenchError:
+        tail = "".join(f"\n    {line}" for line in self.output().splitlines()[-12:])
+        return BenchError(f"{self.name} {problem}; see {self.log}{tail}")
+
+    def alive(self) -> bool:
+        return self.child.poll() is None
+
+    def wait_for(self, what: str, condition: Callable[[], bool], every: float = 0.02) -> float:
+        """Returns the moment at which the condition was seen to hold."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            alive = self.alive()
+            if condition():
+                return time.monotonic()
+            if not alive:
+                raise self.error(f"exited with code {self.child.returncode} before {what}")
+            if time.monotonic() > deadline:
+                raise self.error(f"ran for {PATIENCE:.0f} s without {what}")
+            time.sleep(every)
+
+    def stop(self) -> int:
+        self.child.terminate()
+        try:
+            return self.child.wait(30)
+        except subprocess.TimeoutExpired:
+            return self.kill()
+
+    def kill(self) -> int:
+        self.child.kill()
+        return self.child.wait()
+
+    def cpu_seconds(self) -> float:
+        """User and system time of all threads, from the clock that clock_getcpuclockid(3) would name."""
+        return time.clock_gettime((~self.child.pid << 3) | 2)
+
+    def bytes_written(self) -> int:
+        """To files and sockets alike, sendfile included."""
+        return self._figure("io", "wchar")
+
+    def memory(self) -> int:
+        return self._figure("status", "VmRSS") * 1024
+
+    def peak_memory(self) -> int:
+        return self._figure("status", "VmHWM") * 1024
+
+    def reset_peak_memory(self) -> None:
+        (self._proc / "clear_refs").write_text("5")
+
+    def _figure(self, file: str, name: str) -> int:
+        found = re.search(rf"^{name}:\s+(\d+)", (self._proc / file).read_text(), re.MULTILINE)
+        if not found:
+            raise self.error("exited while it was being measured")
+        return int(found[1])

@@ -1,0 +1,100 @@
+"""The results as Markdown tables, padded so that they also read well in a terminal."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .plan import PLAN
+from .results import Results
+from .rig import CEILING, COMMON, ETL, FLINK, Figures
+from .targets import TARGETS, Target
+
+
+class Metric(NamedTuple):
+    title: str
+    unit: str
+
+
+METRICS = {
+    "rate": Metric("Records", "/s"),
+    "cpu_us": Metric("CPU per record", " µs"),
+    "redis_cpu_us": Metric("Redis CPU per record", " µs"),
+    "peak_mib": Metric("Peak memory", " MiB"),
+    "p50_ms": Metric("p50", " ms"),
+    "p99_ms": Metric("p99", " ms"),
+    "idle_percent": Metric("CPU", "% of a core"),
+    "startup_s": Metric("First results after", " s"),
+    "bytes_per_key": Metric("Memory per key", " B"),
+    "redis_bytes_per_key": Metric("Redis memory per key", " B"),
+    "restore_s": Metric("Restore", " s"),
+    "blocked_ms": Metric("Longest Redis call", " ms"),
+}
+
+# Each table lists the runs that have its first metric.
+TABLES = {
+    "Throughput": ("rate", "cpu_us", "redis_cpu_us", "peak_mib"),
+    "Live keys": ("bytes_per_key", "redis_bytes_per_key", "restore_s", "blocked_ms"),
+    "Latency": ("p50_ms", "p99_ms"),
+    "Idle": ("idle_percent",),
+    "Start-up": ("startup_s",),
+}
+
+CONTENDER_TITLES = {
+    ETL: "etl",
+    FLINK: "Flink, tuned",
+    COMMON: "Flink, one SETEX a record",
+    CEILING: "redis-benchmark, bare SETEX",
+}
+
+
+def number(value: float) -> str:
+    """Three significant digits."""
+    if value >= 100:
+        return f"{float(f'{value:.3g}'):,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def quantity(metric: str, value: float) -> str:
+    return number(value) + METRICS[metric].unit
+
+
+def describe(figures: Figures) -> str:
+    return ", ".join(f"{metric} {number(value)}" for metric, value in figures.items())
+
+
+def markdown(results: Results) -> str:
+    setting = "; ".join(f"{name}: {value}" for name, value in sorted(results.setting.items()))
+    sections = [f"# Benchmark results\n\nMedians, written by `make bench`. {setting}."]
+    for title, metrics in TABLES.items():
+        if rows := _rows(results, metrics):
+            header = ["Job", "Contender", "Runs", *(METRICS[metric].title for metric in metrics)]
+            sections.append(f"## {title}\n\n{_table(header, rows)}")
+    verdicts = [_verdict(results, target) for target in TARGETS]
+    sections.append(f"## Targets\n\n{_table(['Target', 'Wanted', 'Measured', 'Met'], verdicts)}")
+    return "\n\n".join(sections) + "\n"
+
+
+def _rows(results: Results, metrics: Sequence[str]) -> list[list[str]]:
+    rows = []
+    for measurement in PLAN:
+        for contender in measurement.contenders:
+            medians = results.medians(measurement.name, contender)
+            if metrics[0] in medians:
+                runs = str(len(results.runs(measurement.name, contender)))
+                cells = [quantity(metric, medians[metric]) if metric in medians else "" for metric in metrics]
+                rows.append([measurement.title, CONTENDER_TITLES[contender], runs, *cells])
+    return rows
+
+
+def _verdict(results: Results, target: Target) -> list[str]:
+    unit = "x" if target.base else METRICS[target.figure.metric].unit
+    wanted = f"{target.relation} {target.bound:g}{unit}"
+    value = target.value(results)
+    if value is None:
+        return [target.title, wanted, "not measured", ""]
+    return [target.title, wanted, number(value) + unit, "yes" if target.met(value) else "NO"]
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -1,0 +1,55 @@
+"""Carries out one measurement: warm-up, then the contenders' runs in turn."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from redis import RedisError
+
+from .plan import Measurement
+from .process import BenchError
+from .report import describe
+from .rig import COMMON, Figures, Rig
+
+# The JVM is warm once it spends less than this share of a run compiling.
+QUIET_COMPILER = 0.15
+
+
+def measure(
+    rig: Rig, measurement: Measurement, contenders: Sequence[str], runs: int
+) -> dict[str, list[Figures]]:
+    """A contender that fails is reported and left with no runs, and the others go on."""
+    figures: dict[str, list[Figures]] = {contender: [] for contender in contenders}
+    remaining = list(contenders)
+    for number in range(runs + 1):
+        for contender in list(remaining):
+            try:
+                if number > 0:
+                    figures[contender].append(_run(rig, measurement, contender, f"run {number}"))
+                elif contender in rig.flinks:
+                    _warm_up(rig, measurement, contender)
+            except (BenchError, RedisError, OSError, subprocess.SubprocessError) as error:
+                print(f"FAILED: {measurement.name}, {contender}: {error}", file=sys.stderr, flush=True)
+                remaining.remove(contender)
+                figures[contender] = []
+    rig.flinks[COMMON].close()
+    return figures
+
+
+def _warm_up(rig: Rig, measurement: Measurement, contender: str) -> None:
+    session = rig.flinks[contender].session
+    for _ in range(measurement.warm_ups):
+        began, compiled = time.monotonic(), session.compile_seconds
+        _run(rig, measurement, contender, "warm-up")
+        print("JIT", session.compile_seconds - compiled)
+        if session.compile_seconds - compiled < QUIET_COMPILER * (time.monotonic() - began):
+            return
+
+
+def _run(rig: Rig, measurement: Measurement, contender: str, label: str) -> Figures:
+    began = time.monotonic()
+    figures = measurement.method(rig, measurement.job_of(contender), contender)
+    took = time.monotonic() - began
+    print(f"{measurement.name}, {contender}, {label} ({took:.0f} s): {describe(figures)}", flush=True)
+    return figures

@@ -1,0 +1,100 @@
+"""The targets, each a figure or a ratio of two, against a bound."""
+
+import operator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .results import Results
+from .rig import CEILING, COMMON, ETL, FLINK
+
+RELATIONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": operator.gt}
+
+
+class Figure(NamedTuple):
+    measurement: str
+    metric: str
+    contender: str = ETL
+
+    def value(self, results: Results) -> float | None:
+        return results.medians(self.measurement, self.contender).get(self.metric)
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    relation: str
+    bound: float
+    figure: Figure
+    base: Figure | None = None
+    weight: float = 1
+
+    def value(self, results: Results) -> float | None:
+        figure = self.figure.value(results)
+        base = self.base.value(results) if self.base else 1
+        return None if figure is None or not base else self.weight * figure / base
+
+    def met(self, value: float) -> bool:
+        return bool(RELATIONS[self.relation](value, self.bound))
+
+
+def _beside_flink(title: str, relation: str, bound: float, measurement: str, metric: str = "rate") -> Target:
+    figures = Figure(measurement, metric), Figure(measurement, metric, FLINK)
+    return Target(f"{title}, against tuned Flink", relation, bound, *figures)
+
+
+RATE = Figure("setex", "rate")
+CPU = Figure("setex", "cpu_us")
+BARE_SETEX = Figure("setex", "redis_cpu_us", CEILING)
+WRITES_PER_RECORD = 0.9
+
+TARGETS = (
+    _beside_flink("(a) CPU per record", "≤", 0.5, "setex", "cpu_us"),
+    Target("(a) CPU per record, against Redis's for a bare SETEX: limit", "≤", 2, CPU, BARE_SETEX),
+    Target("(a) CPU per record, against Redis's for a bare SETEX: goal", "≤", 1.5, CPU, BARE_SETEX),
+    _beside_flink("(a) throughput", ">", 1, "setex"),
+    Target(
+        "(a) writes a second, against the ceiling",
+        "≥",
+        0.6,
+        RATE,
+        Figure("setex", "rate", CEILING),
+        WRITES_PER_RECORD,
+    ),
+    Target("(a) throughput, against one SETEX a record", "≥", 5, RATE, Figure("setex", "rate", COMMON)),
+    _beside_flink("(a) peak memory", "≤", 0.1, "setex", "peak_mib"),
+    _beside_flink("(b) throughput", "≥", 2, "hot"),
+    _beside_flink("(c) throughput", "≥", 1, "lookup"),
+    Target("(c) throughput, against (a)", "≥", 0.6, Figure("lookup", "rate"), RATE),
+    _beside_flink("(d) throughput", "≥", 2, "window"),
+    Target("(d) throughput, against (a)", "≥", 1, Figure("window", "rate"), RATE),
+    _beside_flink("(d) throughput with a re-key", "≥", 1, "rekey"),
+    _beside_flink("(e) throughput", "≥", 1, "timer"),
+    Target("Latency, p99", "<", 10, Figure("latency", "p99_ms")),
+    Target("Idle with 50 partitions", "<", 1, Figure("idle", "idle_percent")),
+    Target("Peak memory with 50 partitions", "<", 150, Figure("memory", "peak_mib")),
+    Target("Peak memory with ten times the backlog", "<", 150, Figure("memory-10x", "peak_mib")),
+    Target(
+        "Peak memory with ten times the backlog, against the first",
+        "≤",
+        1.15,
+        Figure("memory-10x", "peak_mib"),
+        Figure("memory", "peak_mib"),
+    ),
+    Target(
+        "CPU per record, sliding against tumbling",
+        "≤",
+        3,
+        Figure("sliding", "cpu_us"),
+        Figure("window", "cpu_us"),
+    ),
+    Target(
+        "CPU per record with ten times the keys",
+        "<",
+        2,
+        Figure("keys-10x", "cpu_us"),
+        Figure("keys", "cpu_us"),
+    ),
+    Target("A million keys: memory for each", "<", 400, Figure("keys-10x", "bytes_per_key")),
+    Target("A million keys: restore", "<", 5, Figure("keys-10x", "restore_s")),
+    Target("A million keys: longest Redis call while closing", "≤", 50, Figure("keys-10x", "blocked_ms")),
+)

@@ -1,0 +1,23 @@
+# Each user's count and sum for the day: every key stays live until --close-windows.
+name: "${BENCH_NAME}"
+kafka: {brokers: "${KAFKA_BROKERS}"}
+redis:
+  main: {url: "${REDIS_URL}"}
+http: {listen: "${HTTP_LISTEN}"}
+
+sources:
+  - name: events
+    topic: "${BENCH_TOPIC}"
+    event_time: {field: ts, unit: ms, idle_after: never}
+
+stages:
+  - name: totals
+    key_by: "{{ user_id }}"
+    repartition: false
+    window:
+      tumbling: 1d
+      aggregate: {orders: count, revenue: sum(amount)}
+
+sinks:
+  - name: store
+    setex: {key: "total:{{ key }}:{{ start }}", ttl: 1h}
