@@ -64,7 +64,7 @@ def open_rig(binary: Path, plan: Sequence[Measurement]) -> Iterator[Rig]:
         cleanup.callback(kafka.disconnect)
         for measurement in plan:
             for contender in measurement.contenders:
-                kafka.seed(measurement.job_of(contender).dataset)
+                measurement.job_of(contender).prepare(kafka)
         yield Rig(kafka, Etl(binary), flinks)
 
 

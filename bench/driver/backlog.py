@@ -29,12 +29,16 @@ class Stopwatch:
         store, records = self._run.store, self._run.job.dataset.records
         began = process.wait_for("fetching", self._fetching, every=0.002)
         cpu, redis_cpu = process.cpu_seconds(), store.cpu_seconds()
+        compiling = process.compiler_seconds()
         ended = wait_for_end()
+        cpu, compiling = process.cpu_seconds() - cpu, process.compiler_seconds() - compiling
         return {
             "rate": records / (ended - began),
-            "cpu_us": (process.cpu_seconds() - cpu) / records * 1e6,
+            # A job that has run for hours compiles nothing, so a JVM is not charged for that.
+            "cpu_us": (cpu - compiling) / records * 1e6,
             "redis_cpu_us": (store.cpu_seconds() - redis_cpu) / records * 1e6,
             "peak_mib": process.peak_memory() / MIB,
+            **({"compiler_percent": compiling / cpu * 100} if compiling else {}),
         }
 
     def _fetching(self) -> bool:

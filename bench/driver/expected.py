@@ -3,7 +3,7 @@
 import hashlib
 import json
 import pickle
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -40,13 +40,15 @@ def views_with_profiles(events: Iterable[Event]) -> Iterator[Write]:
 
 
 def _totals(events: Iterable[Event], key_of: Callable[[Event], int], size: int, step: int) -> Iterator[Write]:
+    amounts: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for event in events:
+        amounts[event.ts - event.ts % step, key_of(event)].append(event.amount)
     orders: Counter[tuple[int, int]] = Counter()
     revenue: Counter[tuple[int, int]] = Counter()
-    for event in events:
-        key = key_of(event)
-        for start in range(event.ts - event.ts % step, event.ts - size, -step):
-            orders[start, key] += 1
-            revenue[start, key] += event.amount
+    for (latest_start, key), step_amounts in amounts.items():
+        for start in range(latest_start, latest_start - size, -step):
+            orders[start, key] += len(step_amounts)
+            revenue[start, key] += sum(step_amounts)
     for (start, key), count in sorted(orders.items()):
         window = {"key": str(key), "start": start, "end": start + size, "final": True}
         yield f"total:{key}:{start}", {**window, "orders": count, "revenue": revenue[start, key]}
@@ -85,8 +87,7 @@ def seeded_folder() -> Path:
     return CACHE / f"seeded-{fingerprint()}"
 
 
-@lru_cache(maxsize=2)
-def contents(model: Model, dataset: Dataset) -> Contents:
+def cached_file(model: Model, dataset: Dataset) -> Path:
     file = seeded_folder() / f"{model.__name__}-{dataset.topic}.pickle"
     if not file.exists():
         latest: Contents = {}
@@ -96,7 +97,12 @@ def contents(model: Model, dataset: Dataset) -> Contents:
         partial = file.with_suffix(".partial")
         partial.write_bytes(pickle.dumps(latest))
         partial.replace(file)
-    loaded: Contents = pickle.loads(file.read_bytes())
+    return file
+
+
+@lru_cache(maxsize=2)
+def contents(model: Model, dataset: Dataset) -> Contents:
+    loaded: Contents = pickle.loads(cached_file(model, dataset).read_bytes())
     return loaded
 
 

@@ -13,6 +13,8 @@ JVM_OPTIONS = (
     "-Xmx1g",
     # The collector with the best throughput.
     "-XX:+UseParallelGC",
+    # Compiler threads that stay can be told from the others when CPU time is counted.
+    "-XX:-UseDynamicNumberOfCompilerThreads",
     "-Djedis.bufferSize=32768",
     "-Djava.net.preferIPv4Stack=true",
     f"-Djava.io.tmpdir={WORK}",
@@ -25,7 +27,6 @@ class Session:
 
     def __init__(self) -> None:
         self._process: Process | None = None
-        self.compile_seconds = 0.0
 
     @property
     def process(self) -> Process:
@@ -41,15 +42,13 @@ class Session:
         assert child.stdin and child.stdout
         print(*words, file=child.stdin, flush=True)
         answer = child.stdout.readline() if select.select([child.stdout], [], [], PATIENCE)[0] else ""
-        if not answer.strip().isdigit():
+        if answer != "done\n":
             raise self.process.error(f"did not carry out `{words[0]}`")
-        self.compile_seconds = int(answer) / 1000
 
     def close(self) -> None:
         if self._process:
             self._process.kill()
         self._process = None
-        self.compile_seconds = 0.0
 
 
 class Flink:

@@ -7,7 +7,7 @@ from typing import Self
 from . import expected
 from .data import Dataset
 from .expected import Contents, Model
-from .kafka import RUN_PREFIX
+from .kafka import RUN_PREFIX, Kafka
 from .store import Store
 
 
@@ -22,6 +22,11 @@ class Job:
 
     def scaled(self, scale: float) -> Self:
         return replace(self, dataset=self.dataset.scaled(scale))
+
+    def prepare(self, kafka: Kafka) -> None:
+        """Fills the topic and computes the results, unless the cache has them."""
+        kafka.seed(self.dataset)
+        expected.cached_file(self.model, self.dataset)
 
     def expected(self) -> Contents:
         return expected.contents(self.model, self.dataset)

@@ -2,10 +2,10 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -38,7 +38,9 @@ socket.receive.buffer.bytes=-1
 
 def _java(*arguments: str) -> list[str]:
     # The quick compiler alone: the optimising one would take a core from whoever is measured first.
-    options = ["-Xms512m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+    options = ["-XX:TieredStopAtLevel=1"]
+    # A large young generation, so that the broker's pauses are too rare to set the latency's p99.
+    options += ["-Xms1280m", "-Xmx1280m", "-Xmn1g", "-XX:+UseSerialGC", "-XX:+AlwaysPreTouch"]
     properties = [
         "-Djava.net.preferIPv4Stack=true",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -126,7 +128,16 @@ class Kafka:
             self._admin.delete_topics([topic])[topic].result(PATIENCE)
 
     def _count(self, dataset: Dataset) -> int:
-        settings = {"bootstrap.servers": self.brokers, "group.id": "unused"}
-        with closing(Consumer(settings)) as consumer:
-            partitions = (TopicPartition(dataset.topic, p) for p in range(dataset.partitions))
-            return sum(consumer.get_watermark_offsets(partition, PATIENCE)[1] for partition in partitions)
+        ends: list[int] = []
+
+        def counted() -> bool:
+            # A broker that has just started refuses until it leads the partition.
+            with suppress(KafkaException):
+                while len(ends) < dataset.partitions:
+                    partition = TopicPartition(dataset.topic, len(ends))
+                    ends.append(consumer.get_watermark_offsets(partition, PATIENCE)[1])
+            return len(ends) == dataset.partitions
+
+        with closing(Consumer({"bootstrap.servers": self.brokers, "group.id": "unused"})) as consumer:
+            self.process.wait_for(f"serving {dataset.topic}", counted, every=0.1)
+        return sum(ends)

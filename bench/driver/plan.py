@@ -22,7 +22,9 @@ class Measurement:
     contenders: tuple[str, ...] = (ETL,)
     method: Callable[[Rig, Job, str], Figures] = backlog
     # The most uncounted runs that a Flink contender gets first. They end once the JIT compiler is quiet.
-    warm_ups: int = 4
+    jvm_warm_ups: int = 5
+    # Uncounted runs for every contender, where the broker's own JIT compiler would show in the figures.
+    broker_warm_ups: int = 0
 
     def scaled(self, scale: float) -> Self:
         return replace(self, job=self.job.scaled(scale))
@@ -65,9 +67,11 @@ PLAN = (
         Job("timer", expected.visits, Dataset(Users.VISITING, 500_000), flink="timer"),
         BOTH,
     ),
-    Measurement("latency", f"latency at {RATE:,} records a second", _setex(5 * RATE), BOTH, latency, 2),
-    Measurement("idle", "idle, 50 partitions", _setex(1_000, 50), BOTH, idle, 0),
-    Measurement("startup", "start-up", _setex(1_000), BOTH, startup, 0),
+    Measurement(
+        "latency", f"latency at {RATE:,} records a second", _setex(5 * RATE), BOTH, latency, broker_warm_ups=1
+    ),
+    Measurement("idle", "idle, 50 partitions", _setex(1_000, 50), BOTH, idle, jvm_warm_ups=0),
+    Measurement("startup", "start-up", _setex(1_000), BOTH, startup, jvm_warm_ups=0),
     Measurement("sliding", "30 minutes, sliding each minute", Job("sliding", expected.store_half_hours, HOT)),
     Measurement("cluster", "(a) on a three-shard Cluster", CLUSTER),
     Measurement(

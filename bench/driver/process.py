@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from .places import WORK
@@ -88,6 +89,16 @@ class Process:
     def cpu_seconds(self) -> float:
         """User and system time of all threads, from the clock that clock_getcpuclockid(3) would name."""
         return time.clock_gettime((~self.child.pid << 3) | 2)
+
+    def compiler_seconds(self) -> float:
+        """The part of that which a JVM's JIT compiler used."""
+        ticks = 0
+        for thread in (self._proc / "task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                name, _, fields = (thread / "stat").read_text().rpartition(") ")
+                if "CompilerThre" in name:
+                    ticks += sum(map(int, fields.split()[11:13]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def bytes_written(self) -> int:
         """To files and sockets alike, sendfile included."""

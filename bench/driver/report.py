@@ -21,6 +21,7 @@ METRICS = {
     "peak_mib": Metric("Peak memory", " MiB"),
     "p50_ms": Metric("p50", " ms"),
     "p99_ms": Metric("p99", " ms"),
+    "broker_p99_ms": Metric("Producing alone, p99", " ms"),
     "idle_percent": Metric("CPU", "% of a core"),
     "startup_s": Metric("First results after", " s"),
     "bytes_per_key": Metric("Memory per key", " B"),
@@ -33,7 +34,7 @@ METRICS = {
 TABLES = {
     "Throughput": ("rate", "cpu_us", "redis_cpu_us", "peak_mib"),
     "Live keys": ("bytes_per_key", "redis_bytes_per_key", "restore_s", "blocked_ms"),
-    "Latency": ("p50_ms", "p99_ms"),
+    "Latency": ("p50_ms", "p99_ms", "broker_p99_ms"),
     "Idle": ("idle_percent",),
     "Start-up": ("startup_s",),
 }

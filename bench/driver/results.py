@@ -39,7 +39,7 @@ class Results:
 
     def medians(self, measurement: str, contender: str) -> Figures:
         runs = self.runs(measurement, contender)
-        return {name: statistics.median(run[name] for run in runs) for name in runs[0]} if runs else {}
+        return {name: statistics.median(run.get(name, 0) for run in runs) for name in runs[0]} if runs else {}
 
 
 def _setting() -> dict[str, str]:

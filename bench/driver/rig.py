@@ -12,7 +12,7 @@ from .store import fresh_store
 
 ETL, FLINK, COMMON, CEILING = CONTENDERS = ("etl", "flink", "flink-common", "ceiling")
 
-# One run's figures, by the names in report.METRICS.
+# One run's figures, by name. Those in report.METRICS are shown in the tables.
 Figures = dict[str, float]
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 
+from confluent_kafka import KafkaException
 from redis import RedisError
 
 from .plan import Measurement
@@ -12,8 +13,8 @@ from .process import BenchError
 from .report import describe
 from .rig import COMMON, Figures, Rig
 
-# The JVM is warm once it spends less than this share of a run compiling.
-QUIET_COMPILER = 0.15
+# A JVM is warm once compiling takes less than this share of its CPU time in a run.
+QUIET_COMPILER_PERCENT = 10
 
 
 def measure(
@@ -27,9 +28,9 @@ def measure(
             try:
                 if number > 0:
                     figures[contender].append(_run(rig, measurement, contender, f"run {number}"))
-                elif contender in rig.flinks:
+                else:
                     _warm_up(rig, measurement, contender)
-            except (BenchError, RedisError, OSError, subprocess.SubprocessError) as error:
+            except (BenchError, KafkaException, RedisError, OSError, subprocess.SubprocessError) as error:
                 print(f"FAILED: {measurement.name}, {contender}: {error}", file=sys.stderr, flush=True)
                 remaining.remove(contender)
                 figures[contender] = []
@@ -38,12 +39,10 @@ def measure(
 
 
 def _warm_up(rig: Rig, measurement: Measurement, contender: str) -> None:
-    session = rig.flinks[contender].session
-    for _ in range(measurement.warm_ups):
-        began, compiled = time.monotonic(), session.compile_seconds
+    for _ in range(measurement.broker_warm_ups):
         _run(rig, measurement, contender, "warm-up")
-        print("JIT", session.compile_seconds - compiled)
-        if session.compile_seconds - compiled < QUIET_COMPILER * (time.monotonic() - began):
+    for _ in range(measurement.jvm_warm_ups if contender in rig.flinks else 0):
+        if _run(rig, measurement, contender, "warm-up").get("compiler_percent", 0) < QUIET_COMPILER_PERCENT:
             return
 
 

@@ -2,7 +2,6 @@ package peers;
 
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
-import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -22,7 +21,7 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * A local Flink cluster that outlives its jobs, so that measured runs find the JIT compiler done.
  *
  * <p>It reads one command a line: {@code run} and the words of a {@link Request}, or {@code stop}.
- * It answers each with the milliseconds spent compiling so far. A failed job ends the process.
+ * It answers each with {@code done}. A failed job ends the process.
  */
 public final class Session {
   private static final String LOOPBACK = "127.0.0.1";
@@ -44,7 +43,7 @@ public final class Session {
         }
         default -> throw new IllegalArgumentException("unknown command: " + line);
       }
-      System.out.println(ManagementFactory.getCompilationMXBean().getTotalCompilationTime());
+      System.out.println("done");
     }
     System.exit(0);
   }
