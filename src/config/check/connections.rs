@@ -1,0 +1,111 @@
+//! Checks the Kafka and Redis sections, and reads their password files.
+
+use super::Check;
+use crate::config::layers::read_text;
+use crate::config::scalars::{File, Secret};
+use crate::config::spec::{Connections, Kafka, Tls};
+use crate::config::tree::Node;
+
+/// The librdkafka properties that `etl` must control, and why.
+const RESERVED: [(&[&str], &str); 7] = [
+    (&["bootstrap.servers", "metadata.broker.list"], "use kafka.brokers"),
+    (&["group.id"], "use kafka.group"),
+    (&["auto.offset.reset"], "use the source's `start` and `on_gap`"),
+    (
+        &["enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store", "enable.partition.eof"],
+        "offsets are committed with the writes, in Redis",
+    ),
+    (&["isolation.level"], "records of aborted transactions must never take effect"),
+    (&["partition.assignment.strategy", "group.protocol"], "partitions are handed over cooperatively"),
+    (
+        &[
+            "enable.idempotence",
+            "enable.gapless.guarantee",
+            "acks",
+            "request.required.acks",
+            "retries",
+            "message.send.max.retries",
+            "transactional.id",
+            "delivery.report.only.error",
+        ],
+        "output to Kafka must be acknowledged, in order and without gaps",
+    ),
+];
+
+impl Check<'_> {
+    pub(super) fn kafka(&mut self, kafka: &mut Kafka, at: &Node) {
+        if kafka.bootstrap().split(',').any(str::is_empty) {
+            self.report.blame(at.at("brokers"), "a broker's address is empty; write it like localhost:9092");
+        }
+        self.tls(&kafka.tls, at.at("tls"));
+        if let Some(sasl) = &mut kafka.sasl {
+            self.exactly_one(at.at("sasl"), &["password", "password_file"]);
+            self.password(&mut sasl.password, sasl.password_file.as_ref(), at.at("sasl").at("password_file"));
+        }
+        for (key, value) in &kafka.properties {
+            let reserved = RESERVED.iter().find(|(keys, _)| keys.contains(&key.as_str()));
+            let is_timeout = key.ends_with("timeout.ms") || key.ends_with("block.ms");
+            let checked = match reserved {
+                Some((_, why)) => Err(format!("the property `{key}` is refused; {why}")),
+                None if is_timeout && value.0.trim().parse::<f64>().is_ok_and(|ms| ms <= 0.0) => {
+                    Err(format!(
+                        "a `{key}` of zero or less is refused: it would fail at once, or wait forever; give it in ms"
+                    ))
+                }
+                None => (self.checkers.kafka_property)(key, &value.0),
+            };
+            if let Err(why) = checked {
+                self.report.blame(at.at("properties").at(key), why);
+            }
+        }
+    }
+
+    pub(super) fn redis(&mut self, connections: &mut Connections, at: &Node) {
+        if connections.0.is_empty() {
+            self.report
+                .blame(at, "one Redis connection is required; write `main: {url: redis://localhost:6379}`");
+        }
+        for (name, redis) in &mut connections.0 {
+            let at = at.at(name);
+            self.tls(&redis.tls, at.at("tls"));
+            let pairs = [
+                ("password", &mut redis.password, &redis.password_file),
+                ("sentinel_password", &mut redis.sentinel_password, &redis.sentinel_password_file),
+            ];
+            for (key, password, file) in pairs {
+                let file_key = format!("{key}_file");
+                if file.is_some() {
+                    self.exactly_one(at, &[key, &file_key]);
+                }
+                self.password(password, file.as_ref(), at.at(&file_key));
+            }
+        }
+    }
+
+    fn password(&mut self, password: &mut Option<Secret>, file: Option<&File>, at: &Node) {
+        match file.map(|file| read_text(&file.0, 1 << 20)) {
+            Some(Ok(text)) => *password = Some(Secret(text.trim_end_matches('\n').into())),
+            Some(Err(why)) => self.report.blame(at, why),
+            None => {}
+        }
+    }
+
+    fn tls(&mut self, tls: &Tls, at: &Node) {
+        let Some(files) = tls.files() else { return };
+        if files.cert_file.is_some() != files.key_file.is_some() {
+            self.report.blame(at, "mutual TLS needs both `cert_file` and `key_file`");
+        }
+        for (key, file) in
+            [("ca_file", files.ca_file), ("cert_file", files.cert_file), ("key_file", files.key_file)]
+        {
+            match file.map(|file| read_text(&file.0, 16 << 20)) {
+                Some(Ok(text)) if !text.contains("-----BEGIN ") => {
+                    self.report
+                        .blame(at.at(key), "this file is not PEM; it must have a line like -----BEGIN ...");
+                }
+                Some(Err(why)) => self.report.blame(at.at(key), why),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Checks each sink by itself.
+
+use super::Check;
+use super::commands::{self, Word};
+use crate::config::plan::{CommandTemplate, Kind, Write};
+use crate::config::scalars::Either;
+use crate::config::spec::{Argument, Sink, Ttl};
+use crate::config::tree::Node;
+use crate::model::template::Template;
+
+impl Check<'_> {
+    pub(super) fn sink(&mut self, sink: &Sink, at: &Node) -> Option<Kind> {
+        self.exactly_one(at, &["setex", "hset", "commands", "kafka"])?;
+        if let Some(kafka) = &sink.kafka {
+            if sink.redis.is_some() {
+                self.report.blame(at.at("redis"), "a kafka sink has no use for `redis`");
+            }
+            if kafka.headers.contains_key("etl-id") {
+                self.report
+                    .blame(at.at("kafka").at("headers"), "the header `etl-id` is written by etl itself");
+            }
+            return Some(Kind::Kafka(kafka.clone()));
+        }
+        let write = if let Some(setex) = &sink.setex {
+            self.key(&setex.key, at.at("setex").at("key"));
+            if !setex.jitter.0.is_zero() && (matches!(setex.ttl, Ttl::Never) || setex.jitter.0.as_secs() == 0)
+            {
+                self.report
+                    .blame(at.at("setex").at("jitter"), "`jitter` needs a TTL, and must be at least 1s");
+            }
+            Write::Setex(setex.clone())
+        } else if let Some(hset) = &sink.hset {
+            self.key(&hset.key, at.at("hset").at("key"));
+            if hset.fields.as_ref().is_some_and(|fields| fields.is_empty()) {
+                self.report.blame(
+                    at.at("hset").at("fields"),
+                    "`fields` is empty; leave it out to write every field",
+                );
+            }
+            Write::Hset(hset.clone())
+        } else {
+            let (list, at) = (sink.commands.as_ref()?, at.at("commands"));
+            if list.is_empty() {
+                self.report.blame(at, "`commands` is empty");
+            }
+            let checked =
+                list.iter().enumerate().filter_map(|(index, words)| self.command(words, at.nth(index)));
+            Write::Commands(checked.collect())
+        };
+        Some(Kind::Redis { connection: self.connection(sink.redis, at)?, write })
+    }
+
+    fn key(&mut self, key: &Template, at: &Node) {
+        if key.prefix().starts_with("etl:") {
+            self.report.blame(at, "keys under `etl:` belong to etl itself; choose another prefix");
+        }
+    }
+
+    fn command(&mut self, words: &[Argument], at: &Node) -> Option<CommandTemplate> {
+        let (name, key, rest) = match words {
+            [Either::One(name), Either::One(key), rest @ ..] if name.constant().is_some() => {
+                (name, key, rest)
+            }
+            _ => {
+                self.report.blame(
+                    at,
+                    "a command starts with its name and its key; write it like [INCR, \"n:{{ id }}\"]",
+                );
+                return None;
+            }
+        };
+        self.key(key, at.nth(1));
+        let known: Vec<_> = (rest.iter())
+            .map(|word| match word {
+                Either::One(template) => template.constant().map_or(Word::Rendered, Word::Constant),
+                Either::Many(_) => Word::Spread,
+            })
+            .collect();
+        let name =
+            commands::check(name.constant()?, &known).map_err(|why| self.report.blame(at, why)).ok()?;
+        Some(CommandTemplate { name, key: key.clone(), rest: rest.to_vec() })
+    }
+}

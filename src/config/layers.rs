@@ -1,0 +1,186 @@
+//! Stacks the layers of a config. Last wins: the file, overlays, `ETL__` variables, `--set`.
+
+use std::path::{Path, PathBuf};
+
+use config::Source;
+
+use super::problem::{Report, suggest};
+use super::tree::{Entry, Node, Place, Value};
+use super::yaml;
+
+const MAX_FILE: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Layers {
+    pub overlays: Vec<PathBuf>,
+    /// `path=value`
+    pub sets: Vec<String>,
+}
+
+/// Gives the merged tree, and a line for each value that a later layer set.
+pub fn stack(file: &Path, layers: &Layers, report: &mut Report) -> Option<(Node, Vec<String>)> {
+    let base = read_file(file, report);
+    let overlays: Vec<_> = layers.overlays.iter().map(|overlay| read_file(overlay, report)).collect();
+    let mut tree = base?;
+    for overlay in overlays {
+        match overlay? {
+            Node { value: Value::Null, .. } => {}
+            overlay => merge(&mut tree, overlay),
+        }
+    }
+    for (path, value) in environment() {
+        let name = format!("ETL__{}", path.replace('.', "__").to_uppercase());
+        set(&mut tree, &path, &value, (&name, format!("{name}={value}")), report);
+    }
+    for assignment in &layers.sets {
+        let (path, value) = assignment.split_once('=').unwrap_or(("", ""));
+        set(&mut tree, path, value, ("--set", assignment.clone()), report);
+    }
+    let mut overrides = Vec::new();
+    list_overrides(&tree, "", report, &mut overrides);
+    Some((tree, overrides))
+}
+
+/// Reads a text file as editors save it: with or without a byte order mark, with either line end.
+pub fn read_text(file: &Path, limit: u64) -> Result<String, String> {
+    let fail = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", file.display());
+    let mut bytes = Vec::new();
+    let opened = std::fs::File::open(file).map_err(|error| fail(&error))?;
+    std::io::Read::read_to_end(&mut std::io::Read::take(opened, limit + 1), &mut bytes)
+        .map_err(|e| fail(&e))?;
+    if bytes.len() as u64 > limit {
+        return Err(fail(&format_args!("it is larger than {}MiB", limit >> 20)));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        return Err(fail(&format_args!("line {line} is not UTF-8; save the file as UTF-8")));
+    }
+    Ok(text.replace("\r\n", "\n"))
+}
+
+fn read_file(file: &Path, report: &mut Report) -> Option<Node> {
+    let text = read_text(file, MAX_FILE);
+    let layer = report.add_layer(file.display().to_string(), text.clone().unwrap_or_default(), Some(file));
+    match text {
+        Ok(text) => yaml::parse(&text, layer, report),
+        Err(why) => {
+            report.at_byte(layer, 0, why, None);
+            None
+        }
+    }
+}
+
+fn environment() -> Vec<(String, String)> {
+    let source = config::Environment::with_prefix("ETL").prefix_separator("__").separator("__");
+    let found = source.collect().unwrap_or_default();
+    let mut pairs: Vec<_> = found.into_iter().map(|(path, value)| (path, value.to_string())).collect();
+    pairs.sort();
+    pairs
+}
+
+fn name_of(item: &Node) -> Option<&str> {
+    item.get("name")?.text()
+}
+
+/// Maps merge by key, lists of named items by name; anything else is replaced.
+fn merge(base: &mut Node, over: Node) {
+    match (&mut base.value, over.value) {
+        (Value::Map(entries), Value::Map(more)) => {
+            for entry in more {
+                match entries.iter_mut().find(|old| old.key == entry.key) {
+                    Some(old) => merge(&mut old.node, entry.node),
+                    None => entries.push(entry),
+                }
+            }
+        }
+        (Value::List(items), Value::List(more))
+            if !more.is_empty() && items.iter().chain(&more).all(|item| name_of(item).is_some()) =>
+        {
+            for mut item in more {
+                match items.iter_mut().find(|old| name_of(old) == name_of(&item)) {
+                    Some(old) => {
+                        if let Value::Map(entries) = &mut item.value {
+                            entries.retain(|entry| entry.key != "name");
+                        }
+                        merge(old, item);
+                    }
+                    None => items.push(item),
+                }
+            }
+        }
+        (_, value) => *base = Node::new(value, over.place),
+    }
+}
+
+fn set(tree: &mut Node, path: &str, value: &str, (name, shown): (&str, String), report: &mut Report) {
+    let layer = report.add_layer(name.into(), shown, None);
+    let place = Place { layer, ..Place::default() };
+    if path.is_empty() {
+        return report.at(&place, "this is not an assignment; write it like --set checkpoint.deadline=1m");
+    }
+    // Only a list or a map is read as YAML, so that a password or a template needs no quoting.
+    let structured =
+        value.starts_with(['[', '{']) && !value.starts_with("{{") && !super::mask::is_secret_key(path);
+    let node = if structured {
+        yaml::parse(value, layer, report)
+    } else {
+        Some(Node::new(Value::Scalar { text: value.into(), bare: true }, place.clone()))
+    };
+    match (descend(tree, path, &place), node) {
+        (Ok(target), Some(node)) => merge(target, node),
+        (Err(why), _) => report.at(&place, why),
+        (Ok(_), None) => {}
+    }
+}
+
+/// Finds or makes the node at a dotted path.
+fn descend<'a>(mut node: &'a mut Node, path: &str, place: &Place) -> Result<&'a mut Node, String> {
+    // Variable names have neither case nor dashes.
+    let same =
+        |known: &str, step: &str| known.replace('-', "_").eq_ignore_ascii_case(&step.replace('-', "_"));
+    // librdkafka's property names have dots of their own.
+    let steps = path.splitn(if path.starts_with("kafka.properties.") { 3 } else { usize::MAX }, '.');
+    for step in steps {
+        if matches!(node.value, Value::Null | Value::Scalar { .. }) {
+            *node = Node::new(Value::Map(Vec::new()), place.clone());
+        }
+        node = match &mut node.value {
+            Value::List(items) => {
+                let names = || items.iter().map(name_of);
+                let index = names().position(|name| name == Some(step));
+                let index =
+                    index.or_else(|| names().position(|name| name.is_some_and(|name| same(name, step))));
+                let missing =
+                    || format!("nothing here is named `{step}`; {}", suggest(step, names().flatten()));
+                let index = index.ok_or_else(missing)?;
+                &mut items[index]
+            }
+            Value::Map(entries) => {
+                let index = entries.iter().position(|entry| entry.key == step);
+                let index = index.or_else(|| entries.iter().position(|entry| same(&entry.key, step)));
+                let index = index.unwrap_or_else(|| {
+                    let node = Node::new(Value::Null, place.clone());
+                    entries.push(Entry { key: step.into(), place: place.clone(), node });
+                    entries.len() - 1
+                });
+                &mut entries[index].node
+            }
+            _ => return Err(format!("`{step}` cannot be set here")),
+        };
+    }
+    Ok(node)
+}
+
+fn list_overrides(node: &Node, path: &str, report: &Report, out: &mut Vec<String>) {
+    let join = |step: &str| if path.is_empty() { step.into() } else { format!("{path}.{step}") };
+    if !node.entries().is_empty() {
+        node.entries().iter().for_each(|entry| list_overrides(&entry.node, &join(&entry.key), report, out));
+    } else if node.place.layer > 0 {
+        out.push(format!("{path} is set by {}", report.layer_name(node.place.layer)));
+    } else {
+        for item in node.items() {
+            list_overrides(item, &join(name_of(item).unwrap_or_default()), report, out);
+        }
+    }
+}

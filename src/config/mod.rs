@@ -1,0 +1,45 @@
+//! The pipeline file: parsed, layered, expanded, typed and checked into a [`Plan`].
+
+mod check;
+mod layers;
+mod mask;
+pub mod plan;
+mod problem;
+pub mod redis_url;
+pub mod scalars;
+pub mod spec;
+pub mod table_file;
+mod tree;
+mod typed;
+mod variables;
+mod yaml;
+
+use std::path::Path;
+
+pub use check::{Checkers, ScriptFault};
+pub use layers::{Layers, read_text};
+pub use plan::Plan;
+pub use problem::{Problems, suggest};
+
+use problem::Report;
+
+/// Reads a pipeline, and reports every problem in it, not only the first.
+pub fn load(file: &Path, layers: &Layers, checkers: &Checkers) -> Result<Plan, Problems> {
+    let mut report = Report::default();
+    let plan = read(file, layers, checkers, &mut report);
+    match plan {
+        Some(plan) if report.is_clean() => Ok(plan),
+        _ => Err(report.into_problems()),
+    }
+}
+
+fn read(file: &Path, layers: &Layers, checkers: &Checkers, report: &mut Report) -> Option<Plan> {
+    let (mut tree, overrides) = layers::stack(file, layers, report)?;
+    let names = check::declared_names(&tree);
+    variables::expand_tree(&mut tree, &|name| std::env::var(name).ok(), report);
+    let spec = typed::parse(&mut tree, report)?;
+    let mut plan = check::plan(spec, &tree, &names, checkers, report)?;
+    plan.overrides = overrides;
+    plan.files.extend(report.files());
+    Some(plan)
+}

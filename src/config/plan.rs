@@ -1,0 +1,287 @@
+//! A checked pipeline: its stages as a graph, with every default filled in and every name resolved.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::spec::{self, Aggregate, Argument, Clock, OnError, OnLoss, Pipeline};
+use crate::model::Name;
+use crate::model::json::Doc;
+use crate::model::template::Template;
+use crate::model::units::show_duration;
+
+pub type NodeId = usize;
+
+pub struct Plan {
+    pub spec: Pipeline,
+    /// Sources, then stages with each after all that it reads, then sinks.
+    pub nodes: Vec<Node>,
+    /// The place in `spec.redis` of the connection that holds checkpoints.
+    pub home: usize,
+    pub on_loss: OnLoss,
+    /// The files that it was read from, scripts included.
+    pub files: Vec<PathBuf>,
+    /// Which values came from a later layer.
+    pub overrides: Vec<String>,
+}
+
+/// A source, a stage or a sink.
+pub struct Node {
+    pub name: Name,
+    pub kind: Kind,
+    pub keying: Option<Keying>,
+    pub inputs: Vec<Input>,
+    /// The main output, then the named ones that something reads.
+    pub outputs: Vec<Output>,
+    pub timeout: Duration,
+    pub on_error: OnError,
+    pub expect_output_within: Option<Duration>,
+}
+
+pub struct Input {
+    pub node: NodeId,
+    /// As written in `from`: `stage` or `stage.output`.
+    pub label: Name,
+    /// On a keyed stage, how this input gives its key.
+    pub key_by: Option<Template>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// Empty for the main output.
+    pub name: Name,
+    /// Each reader, and which of its inputs this is.
+    pub readers: Vec<(NodeId, usize)>,
+}
+
+pub struct Keying {
+    pub clock: Clock,
+    /// The topic that brings each key's records to one task, unless they already arrive so.
+    pub rekey: Option<Name>,
+}
+
+pub enum Kind {
+    Source(Box<spec::Source>),
+    Lua { script: Script, clock: Clock, state_ttl: Option<Duration> },
+    Lookup(Lookup),
+    Window(Window),
+    Redis { connection: usize, write: Write },
+    Kafka(spec::KafkaSink),
+}
+
+#[derive(Clone)]
+pub struct Script {
+    /// The file that errors name. Inline code is padded to its lines in the pipeline file.
+    pub label: String,
+    pub code: String,
+    /// Where `require` looks.
+    pub folder: PathBuf,
+    pub params: Doc,
+    pub memory: usize,
+    /// The global functions that it must define.
+    pub needs: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Read {
+    Get,
+    Hgetall,
+    Hget,
+    Sismember,
+}
+
+impl Read {
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Get => "GET",
+            Self::Hgetall => "HGETALL",
+            Self::Hget => "HGET",
+            Self::Sismember => "SISMEMBER",
+        }
+    }
+}
+
+pub struct Lookup {
+    pub read: Read,
+    pub key: Template,
+    /// The field or the member.
+    pub argument: Option<Template>,
+    pub connection: usize,
+    pub spec: Box<spec::Lookup>,
+}
+
+/// Lengths are in ms. A tumbling window is one whose step is its size.
+#[derive(Clone, Copy, Debug)]
+pub enum Shape {
+    Sliding { size: i64, step: i64 },
+    Session { gap: i64 },
+}
+
+pub enum Fold {
+    /// Sorted by field name.
+    Builtin(Vec<(String, Aggregate)>),
+    Lua(Script),
+}
+
+pub struct Window {
+    pub shape: Shape,
+    pub zone: Option<TimeZone>,
+    pub lateness: i64,
+    pub emit_every: Option<i64>,
+    pub fold: Fold,
+}
+
+pub enum Write {
+    Setex(spec::Setex),
+    Hset(spec::Hset),
+    Commands(Vec<CommandTemplate>),
+}
+
+pub struct CommandTemplate {
+    pub name: &'static str,
+    pub key: Template,
+    pub rest: Vec<Argument>,
+}
+
+impl Node {
+    pub fn kind_name(&self) -> &'static str {
+        match &self.kind {
+            Kind::Source(_) => "source",
+            Kind::Lua { .. } => "lua",
+            Kind::Lookup(_) => "lookup",
+            Kind::Window(_) => "window",
+            Kind::Redis { write: Write::Setex(_), .. } => "setex",
+            Kind::Redis { write: Write::Hset(_), .. } => "hset",
+            Kind::Redis { write: Write::Commands(_), .. } => "commands",
+            Kind::Kafka(_) => "kafka",
+        }
+    }
+
+    pub fn source(&self) -> Option<&spec::Source> {
+        if let Kind::Source(source) = &self.kind { Some(source) } else { None }
+    }
+
+    pub fn script(&self) -> Option<&Script> {
+        match &self.kind {
+            Kind::Lua { script, .. } | Kind::Window(Window { fold: Fold::Lua(script), .. }) => Some(script),
+            _ => None,
+        }
+    }
+
+    pub fn is_sink(&self) -> bool {
+        matches!(self.kind, Kind::Redis { .. } | Kind::Kafka(_))
+    }
+
+    pub fn rekey_topic(&self) -> Option<Name> {
+        self.keying.as_ref()?.rekey
+    }
+
+    /// The topics whose tasks start at this node.
+    pub fn topics(&self) -> Vec<Name> {
+        match self.source() {
+            Some(source) => source.topic.as_slice().iter().map(|topic| topic.0).collect(),
+            None => self.rekey_topic().into_iter().collect(),
+        }
+    }
+
+    pub fn readers(&self) -> impl Iterator<Item = NodeId> {
+        self.outputs.iter().flat_map(|output| &output.readers).map(|(reader, _)| *reader)
+    }
+}
+
+impl Plan {
+    pub fn group(&self) -> &str {
+        self.spec.kafka.group.as_ref().map_or(&self.spec.name, |group| &group.0)
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().position(|node| &*node.name == name)
+    }
+
+    /// Every topic that tasks read, each after all that feed it.
+    pub fn topics(&self) -> Vec<Name> {
+        self.nodes.iter().flat_map(Node::topics).collect()
+    }
+
+    /// The node at which a topic's tasks start.
+    pub fn entry(&self, topic: Name) -> Option<NodeId> {
+        self.nodes.iter().position(|node| node.topics().contains(&topic))
+    }
+
+    /// The nodes that run in the tasks which start at `entry`, in order.
+    pub fn local_nodes(&self, entry: NodeId) -> Vec<NodeId> {
+        self.reach(entry, |node| node.rekey_topic().is_none())
+    }
+
+    /// The topics in whose tasks a node runs.
+    pub fn host_topics(&self, node: NodeId) -> Vec<Name> {
+        let hosts =
+            |topic: &Name| self.entry(*topic).is_some_and(|entry| self.local_nodes(entry).contains(&node));
+        self.topics().into_iter().filter(hosts).collect()
+    }
+
+    /// The topics whose tasks send to a re-keyed stage.
+    pub fn sender_topics(&self, node: NodeId) -> Vec<Name> {
+        let mut topics: Vec<_> =
+            self.nodes[node].inputs.iter().flat_map(|input| self.host_topics(input.node)).collect();
+        topics.sort();
+        topics.dedup();
+        topics
+    }
+
+    /// The node, and all that its records can reach.
+    pub fn downstream(&self, node: NodeId) -> Vec<NodeId> {
+        self.reach(node, |_| true)
+    }
+
+    fn reach(&self, from: NodeId, may_enter: impl Fn(&Node) -> bool) -> Vec<NodeId> {
+        let mut found = vec![from];
+        for (id, node) in self.nodes.iter().enumerate().skip(from + 1) {
+            if may_enter(node) && node.inputs.iter().any(|input| found.contains(&input.node)) {
+                found.push(id);
+            }
+        }
+        found
+    }
+
+    /// Whether a watermark at this node matters to it, or to any stage after it.
+    pub fn needs_watermark(&self, node: NodeId) -> bool {
+        self.downstream(node)
+            .iter()
+            .flat_map(|id| &self.nodes[*id].keying)
+            .any(|keying| keying.clock == Clock::Event)
+    }
+
+    /// What gives a keyed stage's state its meaning, apart from its partitions. A script is no part of it.
+    pub fn fingerprint(&self, node: NodeId) -> Option<String> {
+        let node = &self.nodes[node];
+        let keying = node.keying.as_ref()?;
+        let mut keys: Vec<_> =
+            node.inputs.iter().flat_map(|input| &input.key_by).map(Template::canonical).collect();
+        keys.sort();
+        keys.dedup();
+        let clock = if keying.clock == Clock::Event { "event" } else { "processing" };
+        let mut print = format!("{} by {} on {clock} time", node.kind_name(), keys.join(" or "));
+        if let Kind::Window(window) = &node.kind {
+            let show = |ms: i64| show_duration(Duration::from_millis(ms as u64));
+            print += &match window.shape {
+                Shape::Sliding { size, step } => format!(", {} every {}", show(size), show(step)),
+                Shape::Session { gap } => format!(", session {}", show(gap)),
+            };
+            print += &format!(" in {}", window.zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC"));
+            match &window.fold {
+                Fold::Builtin(fields) => {
+                    print.extend(fields.iter().map(|(name, of)| format!(", {name}: {of}")))
+                }
+                Fold::Lua(_) => print += ", lua",
+            }
+        }
+        Some(print)
+    }
+
+    /// The limit on a request that serves no sink, or several: the shortest of the sinks' timeouts.
+    pub fn shortest_sink_timeout(&self) -> Option<&Node> {
+        self.nodes.iter().filter(|node| node.is_sink()).min_by_key(|node| node.timeout)
+    }
+}

@@ -1,0 +1,199 @@
+//! How Kafka and Redis are reached.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::config::mask;
+use crate::config::redis_url::{Deployment, RedisUrl};
+use crate::config::scalars::{Count, Either, File, OneOrMany, Period, Secret, Switch, Text};
+use crate::model::Name;
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kafka {
+    /// `host:port` of some brokers, separated by commas or as a list.
+    pub brokers: OneOrMany<Text>,
+    /// The consumer group; by default the pipeline's name. Without a checkpoint, an existing
+    /// group's offsets are taken over.
+    pub group: Option<Text>,
+    /// How long a broker may stay silent before that is a stall.
+    #[serde(default = "five_seconds")]
+    pub timeout: Period,
+    /// `true`, or the files to use.
+    #[serde(default)]
+    pub tls: Tls,
+    /// How to log in.
+    pub sasl: Option<Sasl>,
+    /// Passed to librdkafka. Those that would break a promise are refused.
+    #[serde(default, serialize_with = "without_secrets")]
+    pub properties: BTreeMap<String, Text>,
+}
+
+impl Kafka {
+    pub fn bootstrap(&self) -> String {
+        self.brokers.as_slice().iter().map(|broker| broker.0.replace(' ', "")).collect::<Vec<_>>().join(",")
+    }
+}
+
+fn five_seconds() -> Period {
+    Period::secs(5)
+}
+
+fn without_secrets<S: Serializer>(properties: &BTreeMap<String, Text>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(
+        properties
+            .iter()
+            .map(|(key, value)| (key, if mask::is_secret_key(key) { "********" } else { &value.0 })),
+    )
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Tls(Either<Switch, TlsFiles>);
+
+impl Default for Tls {
+    fn default() -> Self {
+        Self(Either::One(Switch(false)))
+    }
+}
+
+impl Tls {
+    /// `None` where TLS is off.
+    pub fn files(&self) -> Option<TlsFiles> {
+        match &self.0 {
+            Either::One(on) => on.0.then(TlsFiles::default),
+            Either::Many(files) => Some(files.clone()),
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFiles {
+    /// The authorities to trust, in PEM. By default the system's.
+    pub ca_file: Option<File>,
+    /// This client's certificate, in PEM, for mutual TLS.
+    pub cert_file: Option<File>,
+    /// The key of `cert_file`, in PEM.
+    pub key_file: Option<File>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sasl {
+    /// How the password is proved.
+    pub mechanism: Mechanism,
+    /// The user to log in as.
+    pub username: Text,
+    /// The user's password.
+    pub password: Option<Secret>,
+    /// A file that holds the password.
+    pub password_file: Option<File>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub enum Mechanism {
+    #[serde(rename = "plain")]
+    Plain,
+    #[serde(rename = "scram-sha-256")]
+    ScramSha256,
+    #[serde(rename = "scram-sha-512")]
+    ScramSha512,
+}
+
+/// Redis connections by name, in the file's order.
+#[derive(Clone, PartialEq, JsonSchema)]
+pub struct Connections(#[schemars(with = "BTreeMap<String, Redis>")] pub Vec<(Name, Redis)>);
+
+impl Serialize for Connections {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, redis)| (name, redis)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Connections {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct InOrder;
+
+        impl<'de> Visitor<'de> for InOrder {
+            type Value = Connections;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("named connections, like `main: {url: redis://localhost}`")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Connections, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Connections)
+            }
+        }
+        deserializer.deserialize_any(InOrder)
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Redis {
+    /// `redis://`, `rediss://`, `redis-cluster://a:1,b:2` or `redis-sentinel://a:1,b:2/service`.
+    pub url: RedisUrl,
+    /// The ACL user to log in as.
+    pub username: Option<Text>,
+    /// The user's password.
+    pub password: Option<Secret>,
+    /// A file that holds the password.
+    pub password_file: Option<File>,
+    /// The password of the Sentinels themselves.
+    pub sentinel_password: Option<Secret>,
+    /// A file that holds the Sentinels' password.
+    pub sentinel_password_file: Option<File>,
+    /// `true`, or the files to use.
+    #[serde(default)]
+    pub tls: Tls,
+    /// How long connecting and logging in may take.
+    #[serde(default = "five_seconds")]
+    pub connect_timeout: Period,
+    /// Limits on the connections to each server.
+    #[serde(default)]
+    pub pool: Pool,
+    /// Whether a write may be repeated after a crash.
+    #[serde(default)]
+    pub delivery: Delivery,
+    /// A write counts once this many replicas have it.
+    #[serde(default)]
+    pub min_replicas: u16,
+}
+
+impl Redis {
+    pub fn is_cluster(&self) -> bool {
+        self.url.deployment == Deployment::Cluster
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Pool {
+    /// The most connections, and so requests in flight, for each server.
+    pub size: Count,
+    /// How long a request may wait for a free connection before that is a stall.
+    pub acquire_timeout: Period,
+    /// How often an idle connection is tested. Keep it below the server's `timeout`.
+    pub keepalive: Period,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { size: Count(4), acquire_timeout: Period::secs(2), keepalive: Period::secs(30) }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    /// Writes go through a script that drops repeats.
+    #[default]
+    ExactlyOnce,
+    /// Plain commands: faster on Cluster, and fit for proxies without scripting.
+    AtLeastOnce,
+}

@@ -1,0 +1,134 @@
+//! The sinks: `setex`, `hset`, `commands` and `kafka`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::OnError;
+use crate::config::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
+use crate::model::path::Path;
+use crate::model::template::Template;
+use crate::model::{Name, units};
+
+/// Give exactly one of `setex`, `hset`, `commands` and `kafka`.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sink {
+    /// Unique in the file.
+    pub name: Name,
+    /// A name, `stage.output`, or a list of them. By default the last stage.
+    pub from: Option<OneOrMany<Text>>,
+    /// The limit on one request; 5s by default. A commit that serves several sinks takes the shortest.
+    pub timeout: Option<Period>,
+    /// What happens to a record that fails here.
+    #[serde(default)]
+    pub on_error: OnError,
+    /// Report a stall when input arrived, yet nothing was written for this long.
+    pub expect_output_within: Option<Period>,
+    /// The connection to write to.
+    pub redis: Option<Name>,
+    /// Writes a string with a time to live.
+    pub setex: Option<Setex>,
+    /// Writes the fields of a hash.
+    pub hset: Option<Hset>,
+    /// Single-key write commands, each a list like `[INCRBY, "views:{{ page }}", 1]`.
+    pub commands: Option<Vec<Vec<Argument>>>,
+    /// Writes to a topic, at least once.
+    pub kafka: Option<KafkaSink>,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Setex {
+    /// The key to write.
+    pub key: Template,
+    /// A duration, `never`, or a template that gives seconds or a duration. Zero or less deletes the key.
+    pub ttl: Ttl,
+    /// What to write; by default the whole record.
+    #[serde(default = "Template::whole_record")]
+    pub value: Template,
+    /// Up to this much is added to each TTL, so that keys do not all expire together.
+    #[serde(default)]
+    pub jitter: Span,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hset {
+    /// The key to write.
+    pub key: Template,
+    /// A duration, `never`, or a template that gives seconds or a duration. Zero or less deletes the key.
+    #[serde(default)]
+    pub ttl: Ttl,
+    /// The fields to write; by default every top-level field. A null removes one.
+    pub fields: Option<BTreeMap<String, Template>>,
+}
+
+pub type Argument = Either<Template, Spread>;
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spread {
+    /// A list field, which gives one argument for each item. An empty one skips the command.
+    pub spread: Path,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaSink {
+    /// The topic, which must exist.
+    pub topic: Topic,
+    /// The record's key, which chooses its partition as Java clients do. By default none.
+    pub key: Option<Template>,
+    /// What to write; by default the whole record.
+    #[serde(default = "Template::whole_record")]
+    pub value: Template,
+    /// Headers to add, beside `etl-id`.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Template>,
+}
+
+#[derive(Clone, Default)]
+pub enum Ttl {
+    #[default]
+    Never,
+    Seconds(i64),
+    Computed(Template),
+}
+
+impl FromStr for Ttl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "never" {
+            return Ok(Self::Never);
+        }
+        if text.contains("{{") {
+            return text.parse().map(Self::Computed);
+        }
+        match units::parse_duration(text)? {
+            ttl if ttl.is_zero() || ttl.subsec_millis() != 0 => {
+                Err("a TTL is a whole number of seconds, from 1s; for a key that stays, write never".into())
+            }
+            ttl => Ok(Self::Seconds(ttl.as_secs() as i64)),
+        }
+    }
+}
+
+impl fmt::Display for Ttl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Never => f.write_str("never"),
+            Self::Seconds(seconds) => {
+                f.write_str(&units::show_duration(Duration::from_secs(*seconds as u64)))
+            }
+            Self::Computed(template) => template.fmt(f),
+        }
+    }
+}
+
+scalar!(Ttl, "a duration, never or a template", {"type": "string", "examples": ["1h", "never", "{{ ttl }}"]});

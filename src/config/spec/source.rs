@@ -1,0 +1,167 @@
+//! How a topic is read.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::OnError;
+use crate::config::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Topic, Zone, scalar};
+use crate::model::path::Path;
+use crate::model::{Name, time};
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// Unique in the file.
+    pub name: Name,
+    /// A topic, or a list of them.
+    pub topic: OneOrMany<Topic>,
+    /// How a value is read.
+    #[serde(default)]
+    pub format: Format,
+    /// What comes before the value.
+    #[serde(default)]
+    pub framing: Framing,
+    /// Where a new pipeline begins: `earliest`, `latest` or an RFC 3339 time. Partitions added later
+    /// start at earliest.
+    #[serde(default)]
+    pub start: Start,
+    /// What happens when the next offset has left the log.
+    #[serde(default)]
+    pub on_gap: OnGap,
+    /// What happens to a record with a null value.
+    #[serde(default)]
+    pub tombstones: Tombstones,
+    /// A larger value is a record error.
+    #[serde(default = "max_record")]
+    pub max_record: Size,
+    /// Where a record's time comes from; by default the Kafka timestamp.
+    pub event_time: Option<EventTimeSpec>,
+    /// What happens to a record that cannot be read.
+    #[serde(default)]
+    pub on_error: OnError,
+}
+
+fn max_record() -> Size {
+    Size(16 << 20)
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Json,
+    /// UTF-8; the record is `{value: ...}`.
+    Text,
+    /// Anything; the record is `{value: ...}`.
+    Bytes,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Framing {
+    #[default]
+    None,
+    /// Strip the schema registry's five-byte prefix.
+    Confluent,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    At(i64),
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            _ => time::parse(text, None).map(|ms| Self::At(ms.max(0))).map_err(|_| {
+                format!(
+                    "`{text}` is not a position; write earliest, latest or a time like 2025-01-31T09:30:00Z"
+                )
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("earliest"),
+            Self::Latest => f.write_str("latest"),
+            Self::At(ms) => f.write_str(&time::show(*ms)),
+        }
+    }
+}
+
+scalar!(Start, "earliest, latest or a time", {"type": "string", "examples": ["earliest", "latest", "2025-01-01T00:00:00Z"]});
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnGap {
+    /// End the process with exit code 1.
+    #[default]
+    Exit,
+    /// Warn with the number of records lost, and go on from the oldest that is left.
+    Resume,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tombstones {
+    /// Count it, and go on.
+    #[default]
+    Skip,
+    /// Pass it on as a deletion, whose record is its key read as a JSON object, else `{key: ...}`.
+    Delete,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct EventTimeSpec {
+    /// The field that holds a number, a numeric string or an RFC 3339 time.
+    pub field: Option<Path>,
+    /// The unit of a number.
+    pub unit: Unit,
+    /// The IANA zone of times that are written without an offset.
+    pub timezone: Option<Zone>,
+    /// How far the watermark stays behind the highest time seen.
+    pub out_of_order: Span,
+    /// How long a partition must be caught up and silent before its watermark follows the clock.
+    pub idle_after: PeriodOrNever,
+    /// A time further ahead of the wall clock is a record error.
+    pub max_future: Period,
+}
+
+impl Default for EventTimeSpec {
+    fn default() -> Self {
+        Self {
+            field: None,
+            unit: Unit::Auto,
+            timezone: None,
+            out_of_order: Span(Duration::from_secs(5)),
+            idle_after: PeriodOrNever(Some(Duration::from_secs(10))),
+            max_future: Period::secs(3600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    /// By magnitude.
+    Auto,
+    S,
+    Ms,
+    Us,
+    Ns,
+}

@@ -1,0 +1,59 @@
+//! The cases that `etl test` runs.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::scalars::{Instant, Json, Span, Text};
+use crate::model::Name;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Test {
+    /// What the case shows.
+    pub name: Text,
+    /// The virtual wall clock, and the Kafka timestamp of what is sent. By default 2025-01-01T00:00:00Z.
+    pub start: Option<Instant>,
+    /// What lookups find, by key: a string; or a map, which is a hash; or a list, which is a set.
+    #[serde(default)]
+    pub redis: BTreeMap<String, Json>,
+    /// The rows of tables, by table and key. A file's table that is not given here is read from its file.
+    #[serde(default)]
+    pub tables: BTreeMap<Name, BTreeMap<String, Json>>,
+    /// What happens, in order.
+    pub steps: Vec<Step>,
+    /// Every write, in order: a Redis command as a list, or a Kafka record as `{topic, key, value}`.
+    #[serde(default)]
+    pub expect: Vec<Json>,
+    /// How many dead letters there must be.
+    #[serde(default)]
+    pub dead_letters: u32,
+}
+
+/// Give exactly one of `send`, `raw`, `tombstone` and `advance`.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    /// A record, sent as JSON.
+    pub send: Option<Json>,
+    /// A record's value, sent as it is.
+    pub raw: Option<Text>,
+    /// Sends a null value.
+    #[serde(default)]
+    pub tombstone: bool,
+    /// Moves the virtual clock on.
+    pub advance: Option<Span>,
+    /// The Kafka key.
+    pub key: Option<Json>,
+    /// The source that reads the record; by default the first.
+    pub source: Option<Name>,
+    /// The record's partition.
+    #[serde(default)]
+    pub partition: u16,
+    /// The Kafka timestamp; by default the virtual clock.
+    pub time: Option<Instant>,
+    /// The Kafka headers.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Text>,
+}

@@ -1,0 +1,122 @@
+//! Reads a table from a CSV, JSON or JSON Lines file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::layers::read_text;
+use super::suggest;
+use crate::model::json::{Doc, Kind, Value};
+use crate::model::table::{MAX_TABLE_BYTES, Rows};
+
+/// `key` is the column or field that rows are found by. Only a JSON map needs none.
+pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, String> {
+    let text = read_text(file, MAX_TABLE_BYTES as u64)?;
+    let extension = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let mut rows = Rows::default();
+    match extension.as_str() {
+        "csv" | "tsv" => csv(&text, key, &mut rows),
+        "json" => json(&text, key, &mut rows),
+        "jsonl" | "ndjson" => json_lines(&text, key, &mut rows),
+        _ => Err("the name must end in .csv, .tsv, .json, .jsonl or .ndjson".into()),
+    }
+    .map_err(|why| format!("{}: {why}", file.display()))?;
+    Ok(rows)
+}
+
+fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), String> {
+    if rows.get(key).is_some_and(|earlier| **earlier != row) {
+        return Err(format!(
+            "the key `{}` appears twice, with different values",
+            String::from_utf8_lossy(key)
+        ));
+    }
+    rows.set(key, Some(Arc::new(row)))
+}
+
+fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), String> {
+    let key = key.ok_or("give `key:`, the field that rows are found by")?;
+    let value = row.get(key.as_bytes()).filter(|value| !value.is_null());
+    let mut rendered = Vec::new();
+    value.ok_or_else(|| format!("the key field `{key}` is missing"))?.render(&mut rendered)?;
+    add(rows, &rendered, row.to_doc())
+}
+
+fn json(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+    let doc = Doc::parsed(text.as_bytes()).map_err(|error| format!("not JSON: {error}"))?;
+    match doc.root().kind() {
+        Kind::Map if key.is_none() => doc
+            .root()
+            .pairs()
+            .try_for_each(|(key, row)| add(rows, &key.string().unwrap_or_default(), row.to_doc())),
+        Kind::Map => Err("a JSON map is found by its own keys; leave out `key:`".into()),
+        Kind::List => doc.root().items().zip(1..).try_for_each(|(row, number)| {
+            add_by_field(rows, key, row).map_err(|why| format!("item {number}: {why}"))
+        }),
+        _ => Err("expected a JSON list of rows, or a map from key to row".into()),
+    }
+}
+
+fn json_lines(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+    text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).try_for_each(|(line, number)| {
+        let doc = Doc::parsed(line.as_bytes()).map_err(|error| format!("not JSON: {error}"));
+        doc.and_then(|doc| add_by_field(rows, key, doc.root())).map_err(|why| format!("line {number}: {why}"))
+    })
+}
+
+fn csv(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+    let key = key.ok_or("give `key:`, the column that rows are found by")?;
+    // Excel may name the separator on a first line of its own; blanking it keeps the line numbers.
+    let text = if text.starts_with("sep=") { &text[text.find('\n').unwrap_or(0)..] } else { text };
+    let records = |separator| {
+        let mut reader = csv::ReaderBuilder::new();
+        reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+        let is_blank = |record: &csv::StringRecord| record.iter().all(str::is_empty);
+        reader
+            .from_reader(text.as_bytes())
+            .into_records()
+            .filter(move |record| !record.as_ref().is_ok_and(is_blank))
+    };
+    // The separator is the one under which the header has the key, and else the most columns.
+    let fit = |separator: &u8| {
+        let header = records(*separator).next().and_then(Result::ok).unwrap_or_default();
+        (header.iter().any(|name| name == key), header.len())
+    };
+    let mut records = records(b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b','));
+    let header = records.next().ok_or("it is empty; the first row must name the columns")?;
+    let header = header.map_err(|error| error.to_string())?;
+    let column = header.iter().position(|name| name == key).ok_or_else(|| {
+        format!("the first row, which must name the columns, has no `{key}`; {}", suggest(key, &header))
+    })?;
+    let repeated =
+        |(index, name): &(usize, &str)| !name.is_empty() && header.iter().take(*index).any(|n| n == *name);
+    if let Some((_, name)) = header.iter().enumerate().find(repeated) {
+        return Err(format!("two columns are named `{name}`"));
+    }
+    for record in records {
+        let record = record.map_err(|error| error.to_string())?;
+        let line = record.position().map_or(0, csv::Position::line);
+        csv_row(&header, &record, column)
+            .and_then(|row| add(rows, record[column].as_bytes(), row))
+            .map_err(|why| format!("line {line}: {why}"))?;
+    }
+    Ok(())
+}
+
+fn csv_row(header: &csv::StringRecord, record: &csv::StringRecord, key: usize) -> Result<Doc, String> {
+    let named =
+        header.iter().collect::<Vec<_>>().iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+    if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
+        return Err(format!("it has {} cells and the header names {named}; check its quotes", record.len()));
+    }
+    if record[key].is_empty() {
+        return Err(format!("its key, `{}`, is empty", &header[key]));
+    }
+    let mut row = Doc::default();
+    let map = row.begin_map();
+    for (name, cell) in header.iter().zip(record).filter(|(name, _)| !name.is_empty()) {
+        row.key(name.as_bytes());
+        row.string(cell.as_bytes());
+    }
+    row.end(map);
+    Ok(row)
+}

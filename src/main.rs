@@ -1,0 +1,34 @@
+//! `etl`: Kafka to Lua to Redis, exactly once, and never a silent stall.
+
+mod cli;
+mod config;
+mod engine;
+mod http;
+mod kafka;
+mod model;
+mod offline;
+mod redis;
+mod runtime;
+mod script;
+mod status;
+
+// It also replaces `malloc`, which librdkafka calls for every record.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    cli::exit(cli::main())
+}
+
+/// Property tests repeat exactly. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other cases, or more.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let chosen = Config::default();
+    Config {
+        cases: if std::env::var_os("PROPTEST_CASES").is_some() { chosen.cases } else { cases },
+        rng_seed: if chosen.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { chosen.rng_seed },
+        failure_persistence: None,
+        ..chosen
+    }
+}

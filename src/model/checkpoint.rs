@@ -1,0 +1,82 @@
+//! What a task stores beside its outputs: its position, and the state entries that changed.
+
+use super::NextOffset;
+use super::packed::Packed;
+use super::wire::{self, Reader, Unreadable};
+
+/// How far a task had got with the work that its input gave it. `--until-end` waits on this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rest {
+    #[default]
+    Busy,
+    /// All that is due has run, and re-keyed stages have been sent the watermark.
+    Settled,
+    /// `--close-windows` has run too.
+    Closed,
+}
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub position: NextOffset,
+    pub rest: Rest,
+    pub changes: Changes,
+}
+
+/// Fields of the task's hash. Deletes apply before puts.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// Fields and values, alternating.
+    pub puts: Packed,
+    pub deletes: Packed,
+}
+
+impl Changes {
+    /// Each value ends in a checksum of the field and itself.
+    pub fn put(&mut self, field: &[&[u8]], value: impl FnOnce(&mut Vec<u8>)) {
+        let mut sum = crc32fast::Hasher::new();
+        self.puts.push_with(|out| {
+            let start = out.len();
+            field.iter().for_each(|part| out.extend_from_slice(part));
+            sum.update(&out[start..]);
+        });
+        self.puts.push_with(|out| {
+            let start = out.len();
+            value(out);
+            sum.update(&out[start..]);
+            out.extend(sum.finalize().to_le_bytes());
+        });
+    }
+
+    pub fn delete(&mut self, field: &[&[u8]]) {
+        self.deletes.push_with(|out| field.iter().for_each(|part| out.extend_from_slice(part)));
+    }
+
+    pub fn count(&self) -> usize {
+        self.puts.items() / 2 + self.deletes.items()
+    }
+}
+
+/// Reads a value that [`Changes::put`] wrote.
+pub fn open<'a>(field: &[u8], value: &'a [u8]) -> wire::Result<Reader<'a>> {
+    const WRONG: Unreadable = Unreadable::Damaged("a state entry's checksum is wrong");
+    let (body, stored) = value.split_last_chunk::<4>().ok_or(WRONG)?;
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(field);
+    sum.update(body);
+    if sum.finalize().to_le_bytes() == *stored { Ok(Reader::new(body)) } else { Err(WRONG) }
+}
+
+/// The field that holds a task's watermark, and what it knows of its senders.
+pub const CLOCK_FIELD: &[u8] = b"s::clock";
+
+/// What every field of a stage's state starts with.
+pub fn stage_prefix(stage: &str) -> Vec<u8> {
+    format!("s:{stage}:").into()
+}
+
+/// Splits a state field into its stage's name and the rest. Other fields of the hash give `None`.
+pub fn split_field(field: &[u8]) -> Option<(&[u8], &[u8])> {
+    let field = field.strip_prefix(b"s:")?;
+    let colon = field.iter().position(|byte| *byte == b':')?;
+    Some((&field[..colon], &field[colon + 1..]))
+}

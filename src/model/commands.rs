@@ -1,0 +1,281 @@
+//! A batch of Redis commands for one connection, coalesced as it grows.
+
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::Entry as Slot;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::packed::{self, Packed};
+use super::wire::{self, Put, Reader, Unreadable};
+use super::{Name, Origin};
+
+/// A Redis script cannot pass 8,000 values to one call.
+pub const MAX_ARGUMENTS: usize = 7_000;
+/// Redis refuses an expiry that overflows; this stays well inside what it takes.
+pub const MAX_TTL: i64 = 1 << 40;
+
+/// Who wrote a command, for its dead letter and for showing writes in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Author {
+    pub sink: Name,
+    pub origin: Origin,
+    /// The place among all of a batch's effects.
+    pub order: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Entry {
+    start: usize,
+    end: usize,
+    count: u16,
+    chained: bool,
+    replaced: bool,
+    author: Author,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Commands {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    /// Entries from here on belong to the record being rendered, and can still be taken back.
+    kept: usize,
+    live: usize,
+    last_on_key: HashTable<(u64, u32)>,
+    hasher: DefaultHashBuilder,
+}
+
+#[derive(Clone, Copy)]
+pub struct Command<'a> {
+    strings: &'a [u8],
+    entry: &'a Entry,
+}
+
+impl<'a> Command<'a> {
+    /// The name, the key, then the rest.
+    pub fn words(self) -> impl Iterator<Item = &'a [u8]> + Clone {
+        packed::strings(self.strings)
+    }
+
+    pub fn key(self) -> &'a [u8] {
+        self.words().nth(1).unwrap_or_default()
+    }
+
+    pub fn author(self) -> Author {
+        self.entry.author
+    }
+
+    /// A chained command is skipped if the one before it is rejected: `EXPIRE` after a failed `HSET`.
+    pub fn is_chained(self) -> bool {
+        self.entry.chained
+    }
+
+    /// Adds the command as the scripts read it: its word count, negative if chained, then its words.
+    pub fn pack(self, into: &mut Packed) {
+        let count = self.entry.count as i16;
+        into.push_integer(if self.is_chained() { -count } else { count });
+        into.extend(self.strings, self.entry.count.into());
+    }
+
+    /// Whether the key's earlier content no longer matters. A command that Redis would reject
+    /// replaces nothing, so its expiry is checked too.
+    fn replaces_its_key(self) -> bool {
+        let is_ttl = |word: Option<&[u8]>| {
+            word.is_some_and(|word| {
+                matches!(word, [b'1'..=b'9', ..]) && word.len() < 15 && word.iter().all(u8::is_ascii_digit)
+            })
+        };
+        let mut words = self.words();
+        match (words.next().unwrap_or_default(), self.entry.count) {
+            (b"SETEX", 4) => is_ttl(words.nth(1)),
+            (b"DEL" | b"UNLINK", 2) | (b"SET", 3) => true,
+            (b"SET", 5) => {
+                let option = words.nth(2).unwrap_or_default();
+                let expiries: [&[u8]; 4] = [b"EX", b"PX", b"EXAT", b"PXAT"];
+                expiries.iter().any(|name| name.eq_ignore_ascii_case(option)) && is_ttl(words.next())
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Commands {
+    /// An empty batch with room for as much as this one holds.
+    pub fn successor(&self) -> Self {
+        Self {
+            bytes: Vec::with_capacity(self.bytes.len().min(4 << 20)),
+            entries: Vec::with_capacity(self.entries.len()),
+            last_on_key: HashTable::with_capacity(self.last_on_key.len()),
+            ..Self::default()
+        }
+    }
+
+    /// Starts a command. It counts only after [`Self::keep`].
+    pub fn begin(&mut self, name: &[u8], author: Author, chained: bool) {
+        let start = self.bytes.len();
+        self.entries.push(Entry { start, end: start, count: 0, chained, replaced: false, author });
+        self.word(name);
+    }
+
+    pub fn word(&mut self, word: &[u8]) {
+        self.word_with(|out| out.extend_from_slice(word));
+    }
+
+    /// Adds what `write` appends as one word of the current command.
+    #[inline]
+    pub fn word_with<R>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> R) -> R {
+        let result = packed::put_string(&mut self.bytes, write);
+        if let Some(entry) = self.entries.last_mut() {
+            entry.count = entry.count.saturating_add(1);
+            entry.end = self.bytes.len();
+        }
+        result
+    }
+
+    /// Takes back every command begun since the last `keep`.
+    pub fn discard(&mut self) {
+        if let Some(first) = self.entries.get(self.kept) {
+            self.bytes.truncate(first.start);
+            self.entries.truncate(self.kept);
+        }
+    }
+
+    /// Keeps the commands begun since the last call, and drops the writes that they replace.
+    pub fn keep(&mut self) -> Result<(), String> {
+        if self.entries[self.kept..].iter().any(|entry| usize::from(entry.count) > MAX_ARGUMENTS) {
+            self.discard();
+            return Err(format!("one command would have more than {MAX_ARGUMENTS} arguments"));
+        }
+        for index in self.kept..self.entries.len() {
+            self.live += 1;
+            if let Some(replaced) = self.follow(index) {
+                self.entries[replaced].replaced = true;
+                self.live -= 1;
+            }
+        }
+        self.kept = self.entries.len();
+        Ok(())
+    }
+
+    /// Notes a command as the last on its key, and gives the command that it makes pointless.
+    fn follow(&mut self, index: usize) -> Option<usize> {
+        let at = |index: usize| command(&self.bytes, &self.entries[index]);
+        let new = at(index);
+        if new.words().next() == Some(b"PUBLISH") {
+            return None;
+        }
+        let key = new.key();
+        let hash = self.hasher.hash_one(key);
+        let same = |(known, last): &(u64, u32)| *known == hash && at(*last as usize).key() == key;
+        match self.last_on_key.entry(hash, same, |(hash, _)| *hash) {
+            Slot::Occupied(mut slot) => {
+                let before = std::mem::replace(&mut slot.get_mut().1, index as u32);
+                new.replaces_its_key().then_some(before as usize)
+            }
+            Slot::Vacant(slot) => {
+                slot.insert((hash, index as u32));
+                None
+            }
+        }
+    }
+
+    /// How many commands are left after coalescing.
+    pub fn len(&self) -> usize {
+        self.live
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.live == 0
+    }
+
+    /// The memory that the batch fills, replaced commands included.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    /// About how many bytes the commands to send take once packed.
+    pub fn packed_size(&self) -> usize {
+        (self.bytes.len() / self.entries.len().max(1) + 8) * self.live
+    }
+
+    /// The commands to send.
+    pub fn iter(&self) -> impl Iterator<Item = Command<'_>> {
+        self.before_coalescing().filter(|command| !command.entry.replaced)
+    }
+
+    pub fn before_coalescing(&self) -> impl Iterator<Item = Command<'_>> {
+        self.entries.iter().map(|entry| command(&self.bytes, entry))
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.count(self.len());
+        for command in self.iter() {
+            out.text(&command.author().sink);
+            command.author().origin.write(out);
+            out.flag(command.is_chained());
+            out.uint(command.entry.count.into());
+            command.words().for_each(|word| out.bytes(word));
+        }
+    }
+
+    /// Reads the same commands back, in the same places: receivers name rejected commands by index.
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        let mut commands = Self::default();
+        reader.list(|reader| {
+            let sink = reader.name()?;
+            let author = Author { sink, origin: Origin::read(reader, Name::default())?, order: 0 };
+            let chained = reader.flag()?;
+            let words = reader.list(Reader::bytes)?;
+            if !(2..=MAX_ARGUMENTS).contains(&words.len()) {
+                return Err(Unreadable::Damaged("a command has no key, or too many arguments"));
+            }
+            commands.begin(words[0], author, chained);
+            words[1..].iter().for_each(|word| commands.word(word));
+            Ok(())
+        })?;
+        commands.kept = commands.entries.len();
+        commands.live = commands.kept;
+        Ok(commands)
+    }
+}
+
+fn command<'a>(bytes: &'a [u8], entry: &'a Entry) -> Command<'a> {
+    Command { strings: &bytes[entry.start..entry.end], entry }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn coalesced(lines: &[&str]) -> Vec<String> {
+        let mut commands = Commands::default();
+        for line in lines {
+            let mut words = line.split(' ').map(str::as_bytes);
+            let author = Author { sink: Name::fixed("sink"), origin: Origin::default(), order: 0 };
+            commands.begin(words.next().unwrap(), author, false);
+            words.for_each(|word| commands.word(word));
+            commands.keep().unwrap();
+        }
+        let show = |c: Command| String::from_utf8(c.words().collect::<Vec<_>>().join(&b' ')).unwrap();
+        commands.iter().map(show).collect()
+    }
+
+    #[test]
+    fn a_write_is_dropped_when_the_next_on_its_key_replaces_it() {
+        let sent = coalesced(&["SETEX a 5 1", "INCR b", "SET a 2 EX 5", "DEL b", "SETEX a 5 3"]);
+        assert_eq!(sent, ["DEL b", "SETEX a 5 3"]);
+    }
+
+    #[test]
+    fn conditional_partial_and_invalid_writes_replace_nothing() {
+        for next in
+            ["SET a 2 NX", "SET a 2 KEEPTTL", "SET a 2 XX GET", "APPEND a 2", "SETEX a 0 2", "SET a 2 EX x"]
+        {
+            assert_eq!(coalesced(&["SET a 1", next]), ["SET a 1", next]);
+        }
+    }
+
+    #[test]
+    fn a_channel_is_not_a_key() {
+        assert_eq!(coalesced(&["PUBLISH a 1", "SET a 1"]), ["PUBLISH a 1", "SET a 1"]);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the engine counts for each stage, and the status adds up.
+
+use super::EventTime;
+
+/// Why a record went no further without being a dead letter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dropped {
+    /// A script returned nothing.
+    Filtered,
+    Tombstone,
+    /// `on_error: skip`
+    Skipped,
+    /// `on_miss: drop`
+    Miss,
+    /// Late, and nothing reads the window's `late` output.
+    Late,
+    /// Sent to an output that nothing reads.
+    Unread,
+    /// A deletion, at a stage or sink that has no use for one.
+    Deletion,
+}
+
+impl Dropped {
+    /// In the order of the variants.
+    pub const REASONS: [&str; 7] =
+        ["filtered", "tombstone", "skipped", "lookup_miss", "late", "unread_output", "deletion"];
+}
+
+/// The upper bound of latency bucket `i` is `4^i` microseconds, roughly; the last has none.
+pub const BUCKETS: usize = 12;
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub input: u64,
+    pub output: u64,
+    pub dead: u64,
+    pub dropped: [u64; Dropped::REASONS.len()],
+    pub late: u64,
+    /// Keys deleted because their computed TTL was zero or less.
+    pub expired: u64,
+    pub nanos: u64,
+    pub latency: [u64; BUCKETS],
+}
+
+impl Counts {
+    pub fn is_zero(&self) -> bool {
+        self.input == 0
+            && self.output == 0
+            && self.dead == 0
+            && self.nanos == 0
+            && self.dropped == [0; Dropped::REASONS.len()]
+    }
+
+    pub fn drop(&mut self, reason: Dropped) {
+        self.dropped[reason as usize] += 1;
+    }
+
+    #[inline]
+    pub fn spend(&mut self, nanos: u64) {
+        self.nanos += nanos;
+        let bucket = (u64::BITS - (nanos >> 10).leading_zeros()).div_ceil(2);
+        self.latency[(bucket as usize).min(BUCKETS - 1)] += 1;
+    }
+
+    pub fn bucket_seconds(bucket: usize) -> f64 {
+        (1024u64 << (2 * bucket)) as f64 / 1e9
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.input += other.input;
+        self.output += other.output;
+        self.dead += other.dead;
+        self.late += other.late;
+        self.expired += other.expired;
+        self.nanos += other.nanos;
+        self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, more)| *sum += more);
+        self.latency.iter_mut().zip(other.latency).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+/// What a keyed stage holds in one task.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    pub keys: usize,
+    pub timers: usize,
+    pub bytes: usize,
+    pub watermark: Option<EventTime>,
+}

@@ -1,0 +1,238 @@
+//! A record's JSON: its text, and a flat index of the values in it.
+//!
+//! Numbers stay as they were written, so nothing is rounded on the way through. Strings may hold
+//! any bytes; only JSON that leaves the process must be UTF-8.
+
+mod parse;
+mod write;
+
+use std::borrow::Cow;
+
+pub use parse::{JsonError, unescape};
+
+/// How deep a record may nest.
+pub const MAX_DEPTH: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    True,
+    False,
+    /// Digits with no fraction or exponent, of any length.
+    Integer,
+    Float,
+    /// A string that is the same with or without unescaping.
+    Plain,
+    Escaped,
+    List,
+    Map,
+}
+
+/// One value. A map's children alternate between key and value.
+#[derive(Clone, Copy, Debug)]
+struct Token {
+    kind: Kind,
+    /// About how many items or pairs a container has.
+    size: u16,
+    /// The value's place in the text; a string's excludes its quotes.
+    start: u32,
+    end: u32,
+    /// The token after this value and all its children.
+    next: u32,
+}
+
+/// Reusing a `Doc` reuses its buffers.
+#[derive(Clone, Debug, Default)]
+pub struct Doc {
+    text: Vec<u8>,
+    tape: Vec<Token>,
+}
+
+impl Doc {
+    pub fn parsed(text: &[u8]) -> Result<Self, JsonError> {
+        let mut doc = Self::default();
+        doc.parse(text).map(|()| doc)
+    }
+
+    /// The whole document. An empty one reads as null.
+    pub fn root(&self) -> Value<'_> {
+        self.at(0)
+    }
+
+    fn at(&self, index: u32) -> Value<'_> {
+        const NULL: Token = Token { kind: Kind::Null, size: 0, start: 0, end: 0, next: 1 };
+        Value { doc: self, index, token: self.tape.get(index as usize).unwrap_or(&NULL) }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn clear(&mut self) {
+        // One huge record must not pin its memory for the life of the task.
+        if self.text.capacity() > 256 << 10 {
+            *self = Self::default();
+        }
+        self.text.clear();
+        self.tape.clear();
+    }
+}
+
+impl PartialEq for Doc {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    doc: &'a Doc,
+    index: u32,
+    token: &'a Token,
+}
+
+impl<'a> Value<'a> {
+    pub fn kind(self) -> Kind {
+        self.token.kind
+    }
+
+    pub fn is_null(self) -> bool {
+        self.kind() == Kind::Null
+    }
+
+    /// About how many items or pairs there are, for sizing a container.
+    pub fn size_hint(self) -> usize {
+        self.token.size.into()
+    }
+
+    /// The value as written, without a string's quotes.
+    pub fn raw(self) -> &'a [u8] {
+        &self.doc.text[self.token.start as usize..self.token.end as usize]
+    }
+
+    pub fn string(self) -> Option<Cow<'a, [u8]>> {
+        match self.kind() {
+            Kind::Plain => Some(Cow::Borrowed(self.raw())),
+            Kind::Escaped => {
+                let mut text = Vec::new();
+                unescape(self.raw(), &mut text);
+                Some(Cow::Owned(text))
+            }
+            _ => None,
+        }
+    }
+
+    /// An integer that fits 64 bits.
+    pub fn integer(self) -> Option<i64> {
+        let raw = (self.kind() == Kind::Integer).then(|| self.raw())?;
+        let (sign, digits) = raw.strip_prefix(b"-").map_or((1, raw), |digits| (-1, digits));
+        if digits.len() > 18 {
+            return self.number();
+        }
+        Some(sign * digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')))
+    }
+
+    pub fn number<T: std::str::FromStr>(self) -> Option<T> {
+        let is_number = matches!(self.kind(), Kind::Integer | Kind::Float);
+        is_number.then(|| str::from_utf8(self.raw()).ok()?.parse().ok())?
+    }
+
+    /// A list's items; nothing for any other value.
+    pub fn items(self) -> impl Iterator<Item = Value<'a>> {
+        self.children(Kind::List)
+    }
+
+    /// A map's keys and values; nothing for any other value.
+    pub fn pairs(self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> {
+        let mut children = self.children(Kind::Map);
+        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+    }
+
+    fn children(self, of: Kind) -> impl Iterator<Item = Value<'a>> {
+        let mut index = if self.kind() == of { self.index + 1 } else { self.token.next };
+        std::iter::from_fn(move || {
+            let child = (index < self.token.next).then(|| self.doc.at(index))?;
+            index = child.token.next;
+            Some(child)
+        })
+    }
+
+    /// Of repeated keys the last counts, as it does in Lua.
+    pub fn get(self, key: &[u8]) -> Option<Value<'a>> {
+        self.pairs().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
+    }
+
+    /// Whether this is a string of exactly these bytes.
+    pub fn is(self, text: &[u8]) -> bool {
+        match self.kind() {
+            Kind::Plain => self.raw() == text,
+            _ => self.string().is_some_and(|string| *string == *text),
+        }
+    }
+
+    pub fn type_name(self) -> &'static str {
+        match self.kind() {
+            Kind::Null => "null",
+            Kind::True | Kind::False => "a boolean",
+            Kind::Integer | Kind::Float => "a number",
+            Kind::Plain | Kind::Escaped => "a string",
+            Kind::List => "a list",
+            Kind::Map => "a map",
+        }
+    }
+
+    /// Appends the value as templates give it: strings bare, tables as JSON, whole numbers without `.0`.
+    pub fn render(self, out: &mut Vec<u8>) -> Result<(), &'static str> {
+        match self.kind() {
+            Kind::Escaped => unescape(self.raw(), out),
+            Kind::Float => self.render_float(out),
+            Kind::List | Kind::Map if !self.raw().is_ascii() && str::from_utf8(self.raw()).is_err() => {
+                return Err("holds a string that is not UTF-8, which JSON cannot carry; use etl.base64");
+            }
+            _ => out.extend_from_slice(self.raw()),
+        }
+        Ok(())
+    }
+
+    fn render_float(self, out: &mut Vec<u8>) {
+        let raw = self.raw();
+        let zeros = raw.iter().rev().take_while(|digit| **digit == b'0').count();
+        if let Some(whole) = raw[..raw.len() - zeros].strip_suffix(b".") {
+            return out.extend_from_slice(whole);
+        }
+        let has_exponent = raw.iter().any(|byte| byte.eq_ignore_ascii_case(&b'e'));
+        match has_exponent.then(|| self.number::<f64>()).flatten() {
+            Some(number) if number.fract() == 0.0 && (1.0..1e21).contains(&number.abs()) => {
+                out.extend_from_slice(number.to_string().as_bytes());
+            }
+            _ => out.extend_from_slice(raw),
+        }
+    }
+
+    /// The value as a document of its own.
+    pub fn to_doc(self) -> Doc {
+        let mut doc = Doc::default();
+        doc.value(self);
+        doc
+    }
+}
+
+/// The first quote, backslash or control character at or after `from`, else the end.
+#[inline]
+fn find_special(text: &[u8], mut from: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    while let Some(chunk) = text[from..].first_chunk::<8>() {
+        let word = u64::from_le_bytes(*chunk);
+        // A byte's high bit is set where it is below the limit. Borrows only taint later bytes.
+        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+        let found = below(word, b' ')
+            | below(word ^ (ONES * u64::from(b'"')), 1)
+            | below(word ^ (ONES * u64::from(b'\\')), 1);
+        let found = found & (ONES << 7);
+        if found != 0 {
+            return from + found.trailing_zeros() as usize / 8;
+        }
+        from += 8;
+    }
+    from + text[from..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}

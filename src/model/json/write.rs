@@ -1,0 +1,158 @@
+//! Builds a [`Doc`] value by value, writing its text and its index together.
+
+use super::{Doc, Kind, Token, Value, find_special};
+
+/// A list or map that has been begun, to be given back to [`Doc::end`].
+#[must_use]
+pub struct Open(usize);
+
+impl Doc {
+    #[inline]
+    fn separate(&mut self) {
+        if !matches!(self.text.last(), None | Some(b'[' | b'{' | b':')) {
+            self.text.push(b',');
+        }
+    }
+
+    #[inline]
+    fn index(&mut self, kind: Kind, start: usize) {
+        let (end, next) = (self.text.len() as u32, self.tape.len() as u32 + 1);
+        self.tape.push(Token { kind, size: 0, start: start as u32, end, next });
+    }
+
+    #[inline]
+    fn token(&mut self, kind: Kind, text: &[u8]) {
+        self.separate();
+        let start = self.text.len();
+        self.text.extend_from_slice(text);
+        self.index(kind, start);
+    }
+
+    pub fn null(&mut self) {
+        self.token(Kind::Null, b"null");
+    }
+
+    pub fn boolean(&mut self, value: bool) {
+        if value { self.token(Kind::True, b"true") } else { self.token(Kind::False, b"false") }
+    }
+
+    pub fn integer(&mut self, value: impl itoa::Integer) {
+        self.token(Kind::Integer, itoa::Buffer::new().format(value).as_bytes());
+    }
+
+    pub fn float(&mut self, value: f64) -> Result<(), &'static str> {
+        if !value.is_finite() {
+            return Err(if value.is_nan() { "NaN" } else { "infinity" });
+        }
+        self.token(Kind::Float, ryu::Buffer::new().format_finite(value).as_bytes());
+        Ok(())
+    }
+
+    /// `digits` must be a JSON number.
+    pub fn number(&mut self, digits: &[u8]) {
+        let whole = digits.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
+        self.token(if whole { Kind::Integer } else { Kind::Float }, digits);
+    }
+
+    #[inline]
+    pub fn string(&mut self, mut value: &[u8]) {
+        self.separate();
+        self.text.push(b'"');
+        let start = self.text.len();
+        let mut kind = Kind::Plain;
+        loop {
+            let (plain, rest) = value.split_at(find_special(value, 0));
+            self.text.extend_from_slice(plain);
+            let Some((special, rest)) = rest.split_first() else { break };
+            self.escape(*special);
+            (kind, value) = (Kind::Escaped, rest);
+        }
+        self.index(kind, start);
+        self.text.push(b'"');
+    }
+
+    #[cold]
+    fn escape(&mut self, byte: u8) {
+        let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+        match byte {
+            b'"' | b'\\' => self.text.extend([b'\\', byte]),
+            b'\n' => self.text.extend(b"\\n"),
+            b'\r' => self.text.extend(b"\\r"),
+            b'\t' => self.text.extend(b"\\t"),
+            _ => self.text.extend([b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+        }
+    }
+
+    #[inline]
+    pub fn key(&mut self, name: &[u8]) {
+        self.string(name);
+        self.text.push(b':');
+    }
+
+    pub fn begin_list(&mut self) -> Open {
+        self.token(Kind::List, b"[");
+        Open(self.tape.len() - 1)
+    }
+
+    pub fn begin_map(&mut self) -> Open {
+        self.token(Kind::Map, b"{");
+        Open(self.tape.len() - 1)
+    }
+
+    pub fn end(&mut self, Open(index): Open) {
+        let token = self.tape[index];
+        let is_map = token.kind == Kind::Map;
+        self.text.push(if is_map { b'}' } else { b']' });
+        // Counting descendants, not children, overestimates; the size is only a hint.
+        let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(256) as u16;
+        self.tape[index] = Token { size, end: self.text.len() as u32, next: self.tape.len() as u32, ..token };
+    }
+
+    /// Copies a value from another document.
+    pub fn value(&mut self, value: Value) {
+        let quoted = u32::from(matches!(value.kind(), Kind::Plain | Kind::Escaped));
+        let (start, end) = (value.token.start - quoted, value.token.end + quoted);
+        if start == end {
+            return self.null();
+        }
+        self.separate();
+        let (text_at, tape_at) = (self.text.len() as u32, self.tape.len() as u32);
+        self.text.extend_from_slice(&value.doc.text[start as usize..end as usize]);
+        let tokens = &value.doc.tape[value.index as usize..value.token.next as usize];
+        self.tape.extend(tokens.iter().map(|token| Token {
+            start: token.start - start + text_at,
+            end: token.end - start + text_at,
+            next: token.next - value.index + tape_at,
+            ..*token
+        }));
+    }
+
+    /// Copies one pair from another document's map.
+    fn pair(&mut self, key: Value, value: Value) {
+        self.value(key);
+        self.text.push(b':');
+        self.value(value);
+    }
+
+    /// Begins this empty document as the map `base` less the key `without`.
+    pub fn extend_map(&mut self, base: &Doc, without: &[u8]) -> Open {
+        let root = base.root();
+        if root.get(without).is_none() && root.size_hint() > 0 {
+            self.value(root);
+            self.text.pop();
+            return Open(0);
+        }
+        let map = self.begin_map();
+        root.pairs().filter(|(key, _)| !key.is(without)).for_each(|(key, value)| self.pair(key, value));
+        map
+    }
+
+    /// Makes this document the map `{name: value}`.
+    pub fn wrap(&mut self, name: &str, value: &[u8]) {
+        self.clear();
+        let map = self.begin_map();
+        self.key(name.as_bytes());
+        self.string(value);
+        self.end(map);
+    }
+}

@@ -1,0 +1,21 @@
+//! What a lookup asks of Redis, and what it can get back.
+
+use bytes::Bytes;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub key: Bytes,
+    /// The field of `hget` or the member of `sismember`.
+    pub argument: Option<Bytes>,
+}
+
+/// An outage is none of these: the lookup waits until it has one.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    Nothing,
+    Text(Bytes),
+    Hash(Vec<(Bytes, Bytes)>),
+    Member,
+    /// The key is at fault, as with `WRONGTYPE`.
+    Refused(String),
+}

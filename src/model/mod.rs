@@ -1,0 +1,23 @@
+//! The vocabulary that every other module shares. Nothing here does I/O or reads a clock.
+
+pub mod checkpoint;
+pub mod commands;
+pub mod counts;
+pub mod dead_letter;
+pub mod effects;
+pub mod json;
+pub mod lookup;
+pub mod name;
+pub mod outbox;
+pub mod packed;
+pub mod path;
+pub mod record;
+pub mod table;
+pub mod template;
+pub mod time;
+pub mod units;
+pub mod wire;
+
+pub use name::Name;
+pub use record::{Key, Meta, NextOffset, Origin, TaskId};
+pub use time::{EventTime, WallTime};

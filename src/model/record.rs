@@ -1,0 +1,175 @@
+//! What travels with a record's JSON: its key, origin, time and headers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::json::Doc;
+use super::wire::{self, Put, Reader};
+use super::{EventTime, Name};
+
+pub type Key = SmallVec<[u8; 24]>;
+
+/// One Kafka partition, and so one task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    pub topic: Name,
+    pub partition: i32,
+}
+
+impl TaskId {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.text(&self.topic);
+        out.int(self.partition.into());
+    }
+
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        Ok(Self { topic: reader.name()?, partition: reader.partition()? })
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.partition)
+    }
+}
+
+impl serde::Serialize for TaskId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The first offset that a task has not yet read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct NextOffset(pub i64);
+
+/// Where a record was first read. Timers and window results have a task but no offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub task: TaskId,
+    pub offset: Option<i64>,
+}
+
+impl Origin {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        self.task.write(out);
+        out.int(self.offset.unwrap_or(-1));
+    }
+
+    /// `likely` is the topic that the origin probably names.
+    pub fn read(reader: &mut Reader, likely: Name) -> wire::Result<Self> {
+        let task = TaskId { topic: reader.name_like(likely)?, partition: reader.partition()? };
+        Ok(Self { task, offset: Some(reader.int()?).filter(|offset| *offset >= 0) })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.offset {
+            Some(offset) => write!(f, "{}, offset {offset}", self.task),
+            None => self.task.fmt(f),
+        }
+    }
+}
+
+/// Kafka headers, packed so that a record without any costs nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Headers(Option<Arc<[u8]>>);
+
+impl Headers {
+    pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
+        let mut packed = Vec::new();
+        for (name, value) in pairs {
+            packed.bytes(name);
+            packed.bytes(value);
+        }
+        Self::from_packed(&packed)
+    }
+
+    fn from_packed(packed: &[u8]) -> Self {
+        Self((!packed.is_empty()).then(|| packed.into()))
+    }
+
+    fn packed(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut reader = Reader::new(self.packed());
+        std::iter::from_fn(move || Some((reader.bytes().ok()?, reader.bytes().ok()?)))
+    }
+
+    /// The last header of that name, as Kafka's own clients read it.
+    pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        self.iter().filter(|(found, _)| *found == name).last().map(|(_, value)| value)
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.bytes(self.packed());
+    }
+
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        reader.bytes().map(Self::from_packed)
+    }
+}
+
+/// A Kafka record as it was fetched.
+#[derive(Clone)]
+pub struct Fetched<'a> {
+    pub offset: i64,
+    /// `None` where the broker gave none.
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Meta {
+    /// The `key_by` value at and after a keyed stage, else the Kafka key.
+    pub key: Option<Key>,
+    pub origin: Origin,
+    pub time: EventTime,
+    /// The watermark of the record's own partition when it was read. Lateness is judged by it.
+    pub stamp: EventTime,
+    pub headers: Headers,
+    /// Sinks remove the key that they would have written.
+    pub deletion: bool,
+}
+
+impl Meta {
+    /// For a record that a stage makes by itself: a timer's or a window's.
+    pub fn made(task: TaskId, key: &[u8], time: EventTime, stamp: EventTime) -> Self {
+        let origin = Origin { task, offset: None };
+        Self { key: Some(key.into()), origin, time, stamp, headers: Headers::default(), deletion: false }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.maybe(self.key.as_deref());
+        self.origin.write(out);
+        out.int(self.time.0);
+        out.int(self.stamp.0);
+        self.headers.write(out);
+        out.flag(self.deletion);
+    }
+
+    pub fn read(reader: &mut Reader, likely_topic: Name) -> wire::Result<Self> {
+        Ok(Self {
+            key: reader.maybe()?.map(Key::from_slice),
+            origin: Origin::read(reader, likely_topic)?,
+            time: EventTime(reader.time()?),
+            stamp: EventTime(reader.time()?),
+            headers: Headers::read(reader)?,
+            deletion: reader.flag()?,
+        })
+    }
+}
+
+/// A record on its way through the stages.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub doc: &'a Doc,
+    pub meta: &'a Meta,
+}

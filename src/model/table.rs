@@ -1,0 +1,54 @@
+//! Reference data that scripts read as `ctx.tables`, shared by every task of a process.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::Name;
+use super::json::Doc;
+
+pub const MAX_TABLE_BYTES: usize = 256 << 20;
+
+#[derive(Default, PartialEq)]
+pub struct Rows {
+    rows: BTreeMap<Arc<[u8]>, Arc<Doc>>,
+    bytes: usize,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&Arc<Doc>> {
+        self.rows.get(key)
+    }
+
+    /// The row that follows `key` in key order, or the first.
+    pub fn after(&self, key: Option<&[u8]>) -> Option<(&Arc<[u8]>, &Arc<Doc>)> {
+        self.rows.range::<[u8], _>((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next()
+    }
+
+    /// Replaces or removes a row. A table never grows past its limit.
+    pub fn set(&mut self, key: &[u8], row: Option<Arc<Doc>>) -> Result<(), String> {
+        let size = |row: Option<&Arc<Doc>>| row.map_or(0, |row| 128 + key.len() + row.text().len());
+        let bytes = self.bytes - size(self.get(key)) + size(row.as_ref());
+        if bytes > MAX_TABLE_BYTES {
+            return Err(format!(
+                "the table is over {}MiB; keep such data in Redis, for a lookup",
+                MAX_TABLE_BYTES >> 20
+            ));
+        }
+        self.bytes = bytes;
+        match row {
+            Some(row) => self.rows.insert(key.into(), row),
+            None => self.rows.remove(key),
+        };
+        Ok(())
+    }
+}
+
+pub type Table = Arc<RwLock<Rows>>;
+pub type Tables = BTreeMap<Name, Table>;

@@ -1,0 +1,216 @@
+//! Text with `{{ field }}` holes, rendered from a record.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::path::Path;
+use super::record::Record;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Part {
+    Text(Box<str>),
+    Field(Path),
+    Key,
+    Topic,
+    Partition,
+    Offset,
+    Time,
+    Header(Box<str>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    parts: Vec<Part>,
+    written: Box<str>,
+}
+
+impl Template {
+    /// `{{ . }}`
+    pub fn whole_record() -> Self {
+        let parts = Path::take(".").map(|(path, _)| Part::Field(path)).into_iter().collect();
+        Self { parts, written: "{{ . }}".into() }
+    }
+
+    /// Appends the rendered text. After an error, `out` may hold part of it.
+    pub fn render(&self, record: Record, out: &mut Vec<u8>) -> Result<(), String> {
+        let meta = record.meta;
+        let number = |out: &mut Vec<u8>, n: i64| out.extend(itoa::Buffer::new().format(n).as_bytes());
+        for part in &self.parts {
+            match part {
+                Part::Text(text) => out.extend_from_slice(text.as_bytes()),
+                Part::Field(path) => {
+                    path.require(record.doc)?.render(out).map_err(|why| format!("`{path}` {why}"))?;
+                }
+                Part::Key => out.extend_from_slice(meta.key.as_ref().ok_or("the record's `@key` is null")?),
+                Part::Topic => out.extend_from_slice(meta.origin.task.topic.as_bytes()),
+                Part::Partition => number(out, meta.origin.task.partition.into()),
+                Part::Offset => {
+                    number(out, meta.origin.offset.ok_or("a timer's or window's record has no `@offset`")?);
+                }
+                Part::Time => number(out, meta.time.0),
+                Part::Header(name) => {
+                    let value = meta.headers.get(name.as_bytes());
+                    out.extend_from_slice(value.ok_or_else(|| format!("the header `{name}` is missing"))?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn rendered(&self, record: Record) -> Result<Vec<u8>, String> {
+        let mut out = Vec::new();
+        self.render(record, &mut out).map(|()| out)
+    }
+
+    /// The text, if there is no hole in it.
+    pub fn constant(&self) -> Option<&str> {
+        self.parts.iter().all(|part| matches!(part, Part::Text(_))).then_some(&self.written)
+    }
+
+    /// The text before the first hole.
+    pub fn prefix(&self) -> &str {
+        if let Some(Part::Text(text)) = self.parts.first() { text } else { "" }
+    }
+
+    /// The field, if the template is one field and nothing else.
+    pub fn only_field(&self) -> Option<&Path> {
+        if let [Part::Field(path)] = &self.parts[..] { Some(path) } else { None }
+    }
+
+    /// What a rendering might look like.
+    pub fn sample(&self) -> String {
+        self.parts.iter().map(|part| if let Part::Text(text) = part { text } else { "1" }).collect()
+    }
+
+    pub fn is_only_key(&self) -> bool {
+        self.parts == [Part::Key]
+    }
+
+    /// The template without the spacing that does not change its meaning.
+    pub fn canonical(&self) -> String {
+        let part = |part: &Part| match part {
+            Part::Text(text) => text.to_string(),
+            Part::Field(path) => format!("{{{{{path}}}}}"),
+            Part::Key => "{{@key}}".into(),
+            Part::Topic => "{{@topic}}".into(),
+            Part::Partition => "{{@partition}}".into(),
+            Part::Offset => "{{@offset}}".into(),
+            Part::Time => "{{@time}}".into(),
+            Part::Header(name) => format!("{{{{@headers.{name}}}}}"),
+        };
+        self.parts.iter().map(part).collect()
+    }
+}
+
+/// Reads what stands between `{{` and `}}`, and gives back the text after it.
+fn hole(text: &str) -> Result<(Part, &str), String> {
+    let text = text.trim_start();
+    let (path, rest) = Path::take(text.strip_prefix('@').unwrap_or(text))?;
+    let rest = rest.trim_start().strip_prefix("}}").ok_or(match rest.trim_start().chars().next() {
+        Some('|' | '(') => "templates have no filters or calls; compute the value in a lua stage",
+        Some(_) => "expected `}}` after the field; write a name with spaces as ['odd name']",
+        None => "a `{{` is not closed",
+    })?;
+    if !text.starts_with('@') {
+        return Ok((Part::Field(path), rest));
+    }
+    let part = match path.dotted().as_str() {
+        "key" => Part::Key,
+        "topic" => Part::Topic,
+        "partition" => Part::Partition,
+        "offset" => Part::Offset,
+        "time" => Part::Time,
+        other => Part::Header(other.strip_prefix("headers.").map(Box::from).ok_or_else(|| {
+            format!(
+                "`@{path}` is none of @key, @topic, @partition, @offset, @time and @headers.NAME; \
+                 for a field of that name write ['@{path}']"
+            )
+        })?),
+    };
+    Ok((part, rest))
+}
+
+impl FromStr for Template {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        let mut rest = written;
+        while let Some(at) = rest.find("{{") {
+            // In a run of braces the last two open the hole, so `{{{ id }}}` is a hash tag.
+            let inside = rest[at..].trim_start_matches('{');
+            let text = &rest[..rest.len() - inside.len() - 2];
+            parts.extend((!text.is_empty()).then(|| Part::Text(text.into())));
+            let (part, tail) = hole(inside).map_err(|why| format!("bad template: {why}"))?;
+            parts.push(part);
+            rest = tail;
+        }
+        parts.extend((!rest.is_empty()).then(|| Part::Text(rest.into())));
+        Ok(Self { parts, written: written.into() })
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::json::Doc;
+    use crate::model::{EventTime, Meta, TaskId};
+    use crate::seeded;
+    use proptest::prelude::*;
+
+    fn render(template: &str, json: &str) -> Result<String, String> {
+        let doc = Doc::parsed(json.as_bytes()).unwrap();
+        let meta = Meta::made(TaskId::default(), b"k", EventTime(5), EventTime(0));
+        let bytes = template.parse::<Template>()?.rendered(Record { doc: &doc, meta: &meta })?;
+        Ok(String::from_utf8(bytes).unwrap())
+    }
+
+    #[test]
+    fn other_braces_are_literal() {
+        assert_eq!(render("cart:{{{ id }}}", r#"{"id":7}"#).unwrap(), "cart:{7}");
+        assert_eq!(render(r#"{"a":{"b":{{id}}}}"#, r#"{"id":7}"#).unwrap(), r#"{"a":{"b":7}}"#);
+    }
+
+    #[test]
+    fn whole_numbers_lose_their_fraction() {
+        let record = r#"{"a":7.0,"b":1e3,"c":1.50,"d":9007199254740993.00,"e":1.5e-10,"f":100}"#;
+        let text = render("{{a}} {{b}} {{c}} {{d}} {{e}} {{f}}", record).unwrap();
+        assert_eq!(text, "7 1000 1.50 9007199254740993 1.5e-10 100");
+    }
+
+    #[test]
+    fn paths_reach_items_odd_names_and_metadata() {
+        let record = r#"{"a":{"b":[1,{"c.d":true}]}}"#;
+        assert_eq!(render("{{ a.b[1]['c.d'] }} {{ @key }} {{@time}}", record).unwrap(), "true k 5");
+        assert_eq!(render("{{ a.x }}", record).unwrap_err(), "the field `a.x` is missing");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn any_string_is_rendered_as_it_is(
+            before in "[^{]*", name in "[^']*", value in ".*|\\{\\{ x \\}\\}\r\n", after in "[^{]*",
+        ) {
+            let record = serde_json::json!({ &name: value }).to_string();
+            let rendered = render(&format!("{before}{{{{ ['{name}'] }}}}{after}"), &record);
+            prop_assert_eq!(rendered, Ok(format!("{before}{value}{after}")));
+        }
+
+        #[test]
+        fn a_fuzzed_template_is_refused_or_means_the_same_as_its_canonical_form(
+            text in r#"(\{\{|\}\}|[{}.@'" é|\[\]0a]|@key|@headers){0,12}"#,
+        ) {
+            if let Ok(template) = text.parse::<Template>() {
+                let record = r#"{"a":{"a":[3]},"0":1}"#;
+                prop_assert_eq!(render(&text, record).ok(), render(&template.canonical(), record).ok());
+            }
+        }
+    }
+}

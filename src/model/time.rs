@@ -1,0 +1,64 @@
+//! The two clocks, in milliseconds since 1970, and how times are read from text.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// A time on a stage's clock: a record's time, a timer's, or a watermark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventTime(pub i64);
+
+/// What the machine's clock says, or the virtual clock of a test.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WallTime(pub i64);
+
+impl EventTime {
+    /// The watermark before anything is known. Far enough from `i64::MIN` to subtract from.
+    pub const DAWN: Self = Self(i64::MIN / 4);
+    /// The start of the year 9000. Later times are refused, which leaves room for any window.
+    const LATEST: i64 = 221_845_392_000_000;
+
+    /// Accepts the times that a record or a timer may have.
+    pub fn checked(ms: i64) -> Result<Self, String> {
+        if (0..Self::LATEST).contains(&ms) {
+            Ok(Self(ms))
+        } else {
+            Err(format!("{ms} ms is not a time between the years 1970 and 9000"))
+        }
+    }
+}
+
+impl WallTime {
+    /// Processing time: the wall clock, used as a stage's clock.
+    pub fn as_stage_time(self) -> EventTime {
+        EventTime(self.0)
+    }
+}
+
+/// Durations from a config are at most a century, so this never truncates.
+pub fn millis(duration: Duration) -> i64 {
+    duration.as_millis() as i64
+}
+
+/// Reads an RFC 3339 time. One without an offset needs `zone`.
+pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Ok(time.as_millisecond());
+    }
+    let Ok(civil) = text.parse::<jiff::civil::DateTime>() else {
+        let shown: String = text.chars().take(60).collect();
+        return Err(format!("{shown:?} is not an RFC 3339 time such as 2025-01-31T09:30:00Z"));
+    };
+    let zone = zone.ok_or_else(|| format!("{text:?} has no offset, and no timezone is given"))?;
+    zone.to_timestamp(civil).map(Timestamp::as_millisecond).map_err(|error| error.to_string())
+}
+
+pub fn zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name).map_err(|_| format!("{name:?} is not an IANA time zone such as Europe/Berlin"))
+}
+
+/// A time as people read it, for messages.
+pub fn show(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or_else(|_| format!("{ms} ms"), |time| time.to_string())
+}
