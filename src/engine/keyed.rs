@@ -1,0 +1,214 @@
+//! The state and timers of a keyed Lua stage.
+
+use std::time::Duration;
+
+use super::batch::Load;
+use super::key_table::{Id, KeyTable};
+use super::script::{Call, MAX_TIMERS, Outcome, Script};
+use crate::model::checkpoint::{Changes, stage_prefix};
+use crate::model::counts::Held;
+use crate::model::time::millis;
+use crate::model::wire::{self, Put, Reader};
+use crate::model::{EventTime, Key, Name};
+
+/// How many of one key's timers may fire in a row with time standing still.
+const MAX_FIRINGS_AT_ONCE: usize = 2 * MAX_TIMERS;
+
+#[derive(Default)]
+struct KeyState {
+    /// JSON, or empty.
+    state: Box<[u8]>,
+    timers: Vec<(EventTime, Key)>,
+    changed_at: i64,
+    is_stored: bool,
+}
+
+impl KeyState {
+    fn bytes(&self) -> usize {
+        self.state.len() + self.timers.iter().map(|(_, name)| 48 + name.len()).sum::<usize>()
+    }
+}
+
+/// A timer that has been used up: its key, name and time, and whether it is part of an endless chain.
+type Fired = (Key, Key, EventTime, bool);
+
+pub struct Keyed {
+    prefix: Vec<u8>,
+    ttl: Option<i64>,
+    table: KeyTable<KeyState>,
+    timers: usize,
+    bytes: usize,
+    touched_bytes: usize,
+    /// The key and latest time of the timers fired last, and how many they were.
+    chain: (Key, EventTime, usize),
+}
+
+impl Keyed {
+    pub fn new(stage: Name, ttl: Option<Duration>) -> Self {
+        let (prefix, chain) = (stage_prefix(&stage), (Key::new(), EventTime::DAWN, 0));
+        Self {
+            prefix,
+            ttl: ttl.map(millis),
+            table: KeyTable::default(),
+            timers: 0,
+            bytes: 0,
+            touched_bytes: 0,
+            chain,
+        }
+    }
+
+    pub fn held(&self) -> Held {
+        Held {
+            keys: self.table.len(),
+            timers: self.timers,
+            bytes: self.bytes + self.table.bytes(),
+            watermark: None,
+        }
+    }
+
+    pub fn nth_due(&self, nth: usize) -> Option<i64> {
+        self.table.nth_due(nth)
+    }
+
+    pub fn latest_timer(&self) -> Option<EventTime> {
+        self.table.iter().flat_map(|(_, entry)| &entry.value.timers).map(|(time, _)| *time).max()
+    }
+
+    /// Calls the script with the key's state, and keeps what it changed only if all of it can be kept.
+    pub fn call(
+        &mut self,
+        script: &dyn Script,
+        call: Call,
+        outcome: &mut Outcome,
+        changes: &mut Changes,
+    ) -> Result<(), String> {
+        let key = call.meta.key.as_deref().unwrap_or_default();
+        let found = self.table.find(key);
+        let blank = KeyState::default();
+        let old = found.map_or(&blank, |id| &self.table[id].value);
+        // A late record must not make state that has already expired.
+        let time = call.time.max(call.meta.stamp);
+        script.call(&Call { state: Some(&old.state), ..call }, outcome)?;
+        let state = Some(outcome.state.text()).filter(|new| outcome.state_touched && **new != *old.state);
+        let timers = (!outcome.timers.is_empty()).then(|| {
+            let mut timers = old.timers.clone();
+            for (name, when) in &outcome.timers {
+                timers.retain(|(_, known)| known != name);
+                timers.extend(when.map(|when| (when, name.clone())));
+            }
+            timers.sort();
+            timers.shrink_to_fit();
+            timers
+        });
+        let timers = timers.filter(|timers| *timers != old.timers);
+        if timers.as_ref().is_some_and(|timers| timers.len() > MAX_TIMERS) {
+            return Err(format!("one key may have at most {MAX_TIMERS} timers"));
+        }
+        if state.is_some() || timers.is_some() {
+            let id = found.unwrap_or_else(|| self.table.insert(key));
+            self.change(id, |value| {
+                if let Some(state) = state {
+                    value.state = state.into();
+                    value.changed_at = value.changed_at.max(time.0);
+                }
+                if let Some(timers) = timers {
+                    value.timers = timers;
+                }
+            });
+            self.file(id, changes);
+        }
+        Ok(())
+    }
+
+    fn change<R>(&mut self, id: Id, change: impl FnOnce(&mut KeyState) -> R) -> R {
+        let is_news = self.table.touch(id);
+        let value = &mut self.table[id].value;
+        let before = (value.timers.len(), value.bytes());
+        let result = change(value);
+        self.timers = self.timers + value.timers.len() - before.0;
+        self.bytes = self.bytes + value.bytes() - before.1;
+        self.touched_bytes += value.bytes().saturating_sub(if is_news { 0 } else { before.1 });
+        result
+    }
+
+    /// Schedules a key's next timer or its expiry, or forgets a key that has nothing.
+    fn file(&mut self, id: Id, changes: &mut Changes) {
+        let value = &self.table[id].value;
+        if value.state.is_empty() && value.timers.is_empty() {
+            let entry = self.table.remove(id);
+            if entry.value.is_stored {
+                changes.delete(&[&self.prefix, b"k", &entry.key]);
+            }
+        } else {
+            let due =
+                value.timers.first().map(|(time, _)| time.0).or(self.ttl.map(|ttl| value.changed_at + ttl));
+            self.table.schedule(id, due);
+        }
+    }
+
+    /// Uses up the first thing due: a timer, which is given back, or a key's expiry. After a timer
+    /// has been run, call [`Self::tidy`].
+    pub fn take_due(&mut self, clock: EventTime, changes: &mut Changes) -> Option<Option<Fired>> {
+        let (_, id) = self.table.first_due(clock.0)?;
+        if self.table[id].value.timers.is_empty() {
+            self.change(id, |value| value.state = Box::default());
+            self.file(id, changes);
+            return Some(None);
+        }
+        let (time, name) = self.change(id, |value| value.timers.remove(0));
+        let key = self.table[id].key.clone();
+        let (last_key, latest, count) = &mut self.chain;
+        if *last_key != key || time > *latest {
+            (*last_key, *latest, *count) = (key.clone(), time, 0);
+        }
+        *count += 1;
+        Some(Some((key, name, time, *count > MAX_FIRINGS_AT_ONCE)))
+    }
+
+    pub fn tidy(&mut self, key: &[u8], changes: &mut Changes) {
+        if let Some(id) = self.table.find(key) {
+            self.file(id, changes);
+        }
+    }
+
+    pub fn unwritten(&self) -> Load {
+        Load { entries: self.table.touched(), bytes: self.touched_bytes, ..Load::default() }
+    }
+
+    pub fn write(&mut self, changes: &mut Changes) {
+        self.touched_bytes = 0;
+        self.table.drain_touched(|entry| {
+            entry.value.is_stored = true;
+            changes.put(&[&self.prefix, b"k", &entry.key], |out| {
+                out.int(entry.value.changed_at);
+                out.bytes(&entry.value.state);
+                out.count(entry.value.timers.len());
+                for (time, name) in &entry.value.timers {
+                    out.int(time.0);
+                    out.bytes(name);
+                }
+            });
+        });
+    }
+
+    pub fn read(&mut self, field: &[u8], reader: &mut Reader, changes: &mut Changes) -> wire::Result<()> {
+        let key = field
+            .strip_prefix(b"k")
+            .ok_or(wire::Unreadable::Damaged("a state entry is not a Lua stage's"))?;
+        let value = KeyState {
+            changed_at: reader.time()?,
+            state: reader.bytes()?.into(),
+            timers: reader.list(|reader| Ok((EventTime(reader.time()?), reader.bytes()?.into())))?,
+            is_stored: true,
+        };
+        // A scan of a hash may give a field twice.
+        if self.table.find(key).is_none() {
+            let id = self.table.insert(key);
+            self.timers += value.timers.len();
+            self.bytes += value.bytes();
+            self.table[id].value = value;
+            self.file(id, changes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! A lookup stage's work on one record, and its cache.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+
+use crate::config::plan::{Lookup, Read};
+use crate::config::spec::{self, LookupFormat, OnMiss};
+use crate::model::WallTime;
+use crate::model::json::{Doc, Kind};
+use crate::model::lookup::{Found, Query};
+use crate::model::record::Record;
+use crate::model::time::millis;
+
+/// Beside `max_entries`, so that large values cannot fill the process.
+const MAX_CACHE_BYTES: usize = 256 << 20;
+
+pub fn query(lookup: &Lookup, record: Record) -> Result<Query, String> {
+    if record.doc.root().kind() != Kind::Map {
+        return Err(format!("the record is {}, so it cannot take a field", record.doc.root().type_name()));
+    }
+    let argument = lookup.argument.as_ref().map(|argument| argument.rendered(record)).transpose()?;
+    Ok(Query { key: lookup.key.rendered(record)?.into(), argument: argument.map(Into::into) })
+}
+
+/// Writes `record` with the answer in it to `out`, and tells whether it goes on.
+pub fn apply(
+    lookup: &Lookup,
+    query: &Query,
+    found: &Found,
+    record: &Doc,
+    parsed: &mut Doc,
+    out: &mut Doc,
+) -> Result<bool, String> {
+    let key = || String::from_utf8_lossy(&query.key);
+    parsed.clear();
+    match (found, lookup.spec.on_miss) {
+        (Found::Nothing, OnMiss::Keep) if lookup.read == Read::Sismember => parsed.boolean(false),
+        (Found::Nothing, OnMiss::Keep) => {}
+        (Found::Nothing, OnMiss::Drop) => return Ok(false),
+        (Found::Nothing, OnMiss::Error) => return Err(format!("nothing was found at `{}`", key())),
+        (Found::Refused(why), _) => return Err(format!("`{}`: {why}", key())),
+        (Found::Text(text), _) if lookup.spec.format == LookupFormat::Text => parsed.string(text),
+        (Found::Text(text), _) => parsed.parse(text).map_err(|error| {
+            format!("the value at `{}` is not JSON: {error}; for plain text set `format: text`", key())
+        })?,
+        (Found::Member, _) => parsed.boolean(true),
+        (Found::Hash(fields), _) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort();
+            let map = parsed.begin_map();
+            for (name, value) in fields {
+                parsed.key(name);
+                parsed.string(value);
+            }
+            parsed.end(map);
+        }
+    }
+    let into = lookup.spec.into.0.as_bytes();
+    out.clear();
+    let map = out.extend_map(record, into);
+    if !parsed.text().is_empty() {
+        out.key(into);
+        out.value(parsed.root());
+    }
+    out.end(map);
+    Ok(true)
+}
+
+/// Every answer lives equally long, so the oldest is both the first to expire and the one to evict.
+#[derive(Default)]
+pub struct Cache {
+    answers: HashMap<Query, Found>,
+    by_age: VecDeque<(WallTime, Query, usize)>,
+    bytes: usize,
+}
+
+impl Cache {
+    pub fn get(&mut self, query: &Query, now: WallTime) -> Option<Found> {
+        while self.by_age.front().is_some_and(|(expires, ..)| *expires <= now) {
+            self.evict();
+        }
+        self.answers.get(query).cloned()
+    }
+
+    pub fn put(&mut self, spec: spec::Cache, query: &Query, found: &Found, now: WallTime) {
+        if self.answers.contains_key(query) {
+            return;
+        }
+        // A reply's bytes are slices of the connection's whole buffer, which must not be kept alive.
+        let copy = |bytes: &bytes::Bytes| bytes::Bytes::copy_from_slice(bytes);
+        let (found, size) = match found {
+            Found::Refused(_) => return,
+            Found::Text(text) => (Found::Text(copy(text)), text.len()),
+            Found::Hash(fields) => (
+                Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect()),
+                fields.iter().map(|(name, value)| 64 + name.len() + value.len()).sum(),
+            ),
+            other => (other.clone(), 0),
+        };
+        let size = size + query.key.len();
+        self.bytes += size;
+        self.answers.insert(query.clone(), found);
+        self.by_age.push_back((WallTime(now.0 + millis(spec.ttl.0)), query.clone(), size));
+        while self.answers.len() > spec.max_entries.0 || self.bytes > MAX_CACHE_BYTES {
+            self.evict();
+        }
+    }
+
+    fn evict(&mut self) {
+        if let Some((_, query, size)) = self.by_age.pop_front() {
+            self.answers.remove(&query);
+            self.bytes -= size;
+        }
+    }
+}

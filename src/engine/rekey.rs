@@ -1,0 +1,259 @@
+//! Both ends of a re-key topic.
+//!
+//! One Kafka record carries a run of records from one commit of one sender, then that sender's
+//! watermark. The receiver keeps each sender's highest (tag, index), and so drops every repeat.
+
+use std::collections::BTreeMap;
+
+use crate::model::commands::Author;
+use crate::model::effects::Message;
+use crate::model::json::Doc;
+use crate::model::outbox::Tag;
+use crate::model::record::{Fetched, Headers};
+use crate::model::wire::{self, FORMAT, Put, Reader, Unreadable};
+use crate::model::{EventTime, Meta, Name, NextOffset, Origin, TaskId, WallTime};
+
+/// Runs stay well under a broker's default limit; a larger record travels alone.
+const RUN_BYTES: usize = 256 << 10;
+const WATERMARK_EVERY_MS: i64 = 200;
+
+#[derive(Default)]
+struct Run {
+    items: Vec<u8>,
+    count: u64,
+}
+
+pub struct Sender {
+    topic: Name,
+    /// By partition.
+    runs: Vec<Vec<Run>>,
+    pub count: usize,
+    pub bytes: usize,
+    carries_watermark: bool,
+    /// The watermark that every partition has been sent, and when.
+    sent: (EventTime, WallTime),
+}
+
+impl Sender {
+    pub fn new(topic: Name, partitions: i32, carries_watermark: bool) -> Self {
+        let runs = (0..partitions.max(1)).map(|_| Vec::new()).collect();
+        Self {
+            topic,
+            runs,
+            count: 0,
+            bytes: 0,
+            carries_watermark,
+            sent: (EventTime::DAWN, WallTime::default()),
+        }
+    }
+
+    /// `meta.key` is already the stage's key.
+    pub fn push(&mut self, from: Name, meta: &Meta, doc: &Doc) {
+        let partition = crc32fast::hash(meta.key.as_deref().unwrap_or_default()) as usize % self.runs.len();
+        let runs = &mut self.runs[partition];
+        if runs.last().is_none_or(|run| run.items.len() + doc.text().len() > RUN_BYTES) {
+            runs.push(Run::default());
+        }
+        let Some(run) = runs.last_mut() else { return };
+        let before = run.items.len();
+        run.items.text(&from);
+        meta.write(&mut run.items);
+        run.items.bytes(doc.text());
+        run.count += 1;
+        self.count += 1;
+        self.bytes += run.items.len() - before;
+    }
+
+    pub fn is_behind(&self, watermark: EventTime) -> bool {
+        self.carries_watermark && watermark > self.sent.0
+    }
+
+    pub fn hurry(&mut self, watermark: EventTime) {
+        if self.is_behind(watermark) {
+            self.sent.1 = WallTime::default();
+        }
+    }
+
+    /// When every partition must next be sent the watermark. One that stands still is repeated at
+    /// `heartbeat`, so that receivers can tell a slow sender from a dead one.
+    pub fn next_broadcast(&self, watermark: EventTime, heartbeat: i64) -> Option<WallTime> {
+        let wait =
+            if self.is_behind(watermark) { WATERMARK_EVERY_MS } else { heartbeat.max(WATERMARK_EVERY_MS) };
+        self.carries_watermark.then_some(WallTime(self.sent.1.0 + wait))
+    }
+
+    /// Gives the Kafka records of one commit. `broadcast` is the time, if every partition is to get one.
+    pub fn cut(
+        &mut self,
+        stage: Name,
+        task: TaskId,
+        tag: Tag,
+        watermark: EventTime,
+        broadcast: Option<WallTime>,
+    ) -> Vec<Message> {
+        let mut messages = Vec::new();
+        for (runs, partition) in self.runs.iter_mut().zip(0..) {
+            if runs.is_empty() && broadcast.is_some() {
+                runs.push(Run::default());
+            }
+            let (total, mut index) = (runs.len(), 0);
+            for (run, number) in runs.drain(..).zip(1..) {
+                let mut value = Vec::with_capacity(run.items.len() + 64);
+                value.uint(FORMAT);
+                task.write(&mut value);
+                tag.write(&mut value);
+                value.uint(index);
+                value.int(if number == total { watermark.0 } else { EventTime::DAWN.0 });
+                value.bytes(&run.items);
+                wire::seal(&mut value, 0);
+                index += run.count;
+                messages.push(Message {
+                    author: Author { sink: stage, origin: Origin { task, offset: None }, order: 0 },
+                    topic: self.topic,
+                    partition: Some(partition),
+                    key: None,
+                    value: Some(value),
+                    headers: Headers::default(),
+                });
+            }
+        }
+        self.sent = broadcast.map_or(self.sent, |now| (watermark, now));
+        (self.count, self.bytes) = (0, 0);
+        messages
+    }
+}
+
+struct Known {
+    /// The first item that has not been taken.
+    next: (Tag, u64),
+    watermark: EventTime,
+    heard: WallTime,
+    /// A sender that the pipeline no longer has holds no watermark back.
+    expected: bool,
+}
+
+/// The Kafka record being worked through. A commit may fall between its items: the position then
+/// stays before it, and after a restore the tags skip what was done.
+struct Open {
+    sender: TaskId,
+    at: (Tag, u64),
+    watermark: EventTime,
+    items: Vec<u8>,
+    read: usize,
+    end: NextOffset,
+}
+
+pub enum Next {
+    Item(Name, Meta),
+    /// The record is used up, and the task's position moves here.
+    Done(NextOffset),
+}
+
+pub struct Receiver {
+    senders: BTreeMap<TaskId, Known>,
+    watermark: EventTime,
+    open: Option<Open>,
+    last_names: (Name, Name),
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self {
+            senders: BTreeMap::new(),
+            watermark: EventTime::DAWN,
+            open: None,
+            last_names: Default::default(),
+        }
+    }
+}
+
+impl Receiver {
+    fn known(&mut self, sender: TaskId, now: WallTime) -> &mut Known {
+        let new = Known { next: Default::default(), watermark: EventTime::DAWN, heard: now, expected: false };
+        self.senders.entry(sender).or_insert(new)
+    }
+
+    pub fn expect(&mut self, senders: impl Iterator<Item = TaskId>, now: WallTime) {
+        senders.for_each(|sender| self.known(sender, now).expected = true);
+    }
+
+    pub fn watermark(&self) -> EventTime {
+        self.watermark
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn slowest(&self) -> Option<(TaskId, WallTime)> {
+        let expected = self.senders.iter().filter(|(_, known)| known.expected);
+        expected
+            .min_by_key(|(_, known)| (known.watermark, known.heard))
+            .map(|(sender, known)| (*sender, known.heard))
+    }
+
+    pub fn open(&mut self, fetched: &Fetched, now: WallTime) -> wire::Result<()> {
+        let reader = &mut Reader::sealed(fetched.value.unwrap_or_default())?;
+        wire::check_format(reader.uint()?)?;
+        let open = Open {
+            sender: TaskId::read(reader)?,
+            at: (Tag::read(reader)?, reader.uint()?),
+            watermark: EventTime(reader.time()?),
+            items: reader.bytes()?.to_vec(),
+            read: 0,
+            end: NextOffset(fetched.offset + 1),
+        };
+        self.known(open.sender, now).heard = now;
+        self.open = Some(open);
+        Ok(())
+    }
+
+    /// Reads the next item that is no repeat into `doc`.
+    pub fn next(&mut self, doc: &mut Doc) -> wire::Result<Option<Next>> {
+        let Some(open) = &mut self.open else { return Ok(None) };
+        let known = self.senders.get_mut(&open.sender).ok_or(Unreadable::Damaged("its sender is unknown"))?;
+        while open.read < open.items.len() {
+            let mut reader = Reader::new(&open.items[open.read..]);
+            let from = reader.name_like(self.last_names.0)?;
+            let meta = Meta::read(&mut reader, self.last_names.1)?;
+            let text = reader.bytes()?;
+            self.last_names = (from, meta.origin.task.topic);
+            open.read = open.items.len() - reader.left();
+            let is_new = open.at >= known.next;
+            open.at.1 = open.at.1.saturating_add(1);
+            if is_new {
+                known.next = open.at;
+                doc.parse_stored(text).map_err(|_| Unreadable::Damaged("a record is not JSON"))?;
+                return Ok(Some(Next::Item(from, meta)));
+            }
+        }
+        known.watermark = known.watermark.max(open.watermark);
+        let end = open.end;
+        self.open = None;
+        let lowest = self.senders.values().filter(|known| known.expected).map(|known| known.watermark).min();
+        self.watermark = self.watermark.max(lowest.unwrap_or(EventTime::DAWN));
+        Ok(Some(Next::Done(end)))
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.int(self.watermark.0);
+        out.count(self.senders.len());
+        for (sender, known) in &self.senders {
+            sender.write(out);
+            known.next.0.write(out);
+            out.uint(known.next.1);
+            out.int(known.watermark.0);
+        }
+    }
+
+    pub fn read(&mut self, reader: &mut Reader, now: WallTime) -> wire::Result<()> {
+        self.watermark = EventTime(reader.time()?);
+        let read = reader.list(|reader| {
+            let known = self.known(TaskId::read(reader)?, now);
+            known.next = (Tag::read(reader)?, reader.uint()?);
+            known.watermark = EventTime(reader.time()?);
+            Ok(())
+        });
+        read.map(drop)
+    }
+}

@@ -1,0 +1,283 @@
+//! The built-in aggregates. Each gives the same result in whatever order records and panes come,
+//! apart from the rounding of float sums.
+
+use hashbrown::HashSet;
+
+use crate::config::spec::{Aggregate, Function};
+use crate::model::Key;
+use crate::model::json::{Doc, Kind, Value};
+use crate::model::record::Record;
+use crate::model::wire::{self, Put, Reader, Unreadable};
+
+/// Numbers are refused from here on, so that no sum of them can overflow.
+const MAX_INTEGER: u128 = 1 << 80;
+const MAX_FLOAT: f64 = 1e280;
+
+#[derive(Clone, Copy)]
+pub enum Number {
+    Integer(i128),
+    Float(f64),
+}
+
+impl Number {
+    fn of(value: Value) -> Result<Self, String> {
+        let number = match value.kind() {
+            Kind::Integer => {
+                let integer = value.integer().map(i128::from).or_else(|| value.number());
+                integer.filter(|n| n.unsigned_abs() < MAX_INTEGER).map(Self::Integer)
+            }
+            Kind::Float => value.number::<f64>().filter(|n| n.abs() < MAX_FLOAT).map(Self::Float),
+            _ => return Err(format!("the field is {}, not a number", value.type_name())),
+        };
+        number.ok_or_else(|| "the number is too large".into())
+    }
+
+    fn float(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+        }
+    }
+
+    fn is_below(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a < b,
+            _ => self.float() < other.float(),
+        }
+    }
+
+    fn emit(self, doc: &mut Doc) {
+        match self {
+            Self::Integer(integer) => doc.integer(integer),
+            Self::Float(float) => doc.float(float).unwrap_or_else(|_| doc.null()),
+        }
+    }
+}
+
+/// A value for `first` or `last`. Its time, then its origin, decide which is which.
+#[derive(Clone)]
+pub struct Pick {
+    order: [i64; 3],
+    value: Doc,
+}
+
+#[derive(Clone, Default)]
+pub struct Members {
+    pub all: HashSet<Key>,
+    /// Those that no commit has stored yet.
+    pub fresh: Vec<Key>,
+    bytes: usize,
+}
+
+impl Members {
+    pub fn insert(&mut self, member: &[u8], is_stored: bool) {
+        if self.all.contains(member) {
+            return;
+        }
+        self.all.insert(member.into());
+        self.bytes += 2 * size_of::<Key>() + member.len();
+        if !is_stored {
+            self.fresh.push(member.into());
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Cell {
+    Count(u64),
+    /// Integers and floats are summed apart, so that integers stay exact.
+    Sum {
+        integers: i128,
+        floats: f64,
+        count: u64,
+        has_floats: bool,
+    },
+    Extreme(Option<Number>),
+    Pick(Option<Box<Pick>>),
+    Distinct(Box<Members>),
+}
+
+/// What one record gives one aggregate. Reading it can fail; adding it cannot.
+pub enum Given<'a> {
+    Nothing,
+    Number(Number),
+    Value(Value<'a>),
+}
+
+impl<'a> Given<'a> {
+    pub fn read(aggregate: &Aggregate, doc: &'a Doc) -> Result<Self, String> {
+        let Some(value) = aggregate.field.present(doc) else { return Ok(Self::Nothing) };
+        match aggregate.function {
+            Function::Sum | Function::Avg | Function::Min | Function::Max => {
+                Number::of(value).map(Self::Number).map_err(|why| format!("{aggregate}: {why}"))
+            }
+            _ => Ok(Self::Value(value)),
+        }
+    }
+}
+
+impl Cell {
+    pub fn new(function: Function) -> Self {
+        match function {
+            Function::Count => Self::Count(0),
+            Function::Sum | Function::Avg => {
+                Self::Sum { integers: 0, floats: 0.0, count: 0, has_floats: false }
+            }
+            Function::Min | Function::Max => Self::Extreme(None),
+            Function::First | Function::Last => Self::Pick(None),
+            Function::Distinct => Self::Distinct(Box::default()),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Pick(Some(pick)) => size_of::<Pick>() + 2 * pick.value.text().len(),
+                Self::Distinct(members) => size_of::<Members>() + members.bytes,
+                _ => 0,
+            }
+    }
+
+    pub fn fresh_members(&self) -> usize {
+        if let Self::Distinct(members) = self { members.fresh.len() } else { 0 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, function: Function, given: &Given, record: Record) {
+        match (&mut *self, given) {
+            (_, Given::Nothing) => {}
+            (Self::Count(count), _) => *count += 1,
+            (Self::Sum { integers, count, .. }, Given::Number(Number::Integer(integer))) => {
+                *integers = integers.saturating_add(*integer);
+                *count += 1;
+            }
+            (Self::Sum { floats, count, has_floats, .. }, Given::Number(Number::Float(float))) => {
+                *floats += float;
+                *count += 1;
+                *has_floats = true;
+            }
+            (_, Given::Number(number)) => self.merge(function, &Self::Extreme(Some(*number))),
+            (Self::Distinct(members), Given::Value(value)) => {
+                let mut rendered = Vec::new();
+                let is_plain = matches!(value.kind(), Kind::Plain | Kind::Integer)
+                    || value.render(&mut rendered).is_err();
+                members.insert(if is_plain { value.raw() } else { &rendered }, false);
+            }
+            (_, Given::Value(value)) => {
+                let origin = record.meta.origin;
+                let order = [record.meta.time.0, origin.task.partition.into(), origin.offset.unwrap_or(-1)];
+                self.merge(function, &Self::Pick(Some(Pick { order, value: value.to_doc() }.into())));
+            }
+        }
+    }
+
+    pub fn merge(&mut self, function: Function, other: &Self) {
+        match (self, other) {
+            (Self::Count(count), Self::Count(more)) => *count = count.saturating_add(*more),
+            (
+                Self::Sum { integers, floats, count, has_floats },
+                Self::Sum { integers: i, floats: f, count: c, has_floats: h },
+            ) => {
+                *integers = integers.saturating_add(*i);
+                *floats += f;
+                *count = count.saturating_add(*c);
+                *has_floats |= h;
+            }
+            (Self::Extreme(best), Self::Extreme(Some(new))) => {
+                if best.is_none_or(|old| {
+                    if function == Function::Min { new.is_below(old) } else { old.is_below(*new) }
+                }) {
+                    *best = Some(*new);
+                }
+            }
+            (Self::Pick(best), Self::Pick(Some(new))) => {
+                if best.as_ref().is_none_or(|old| (new.order < old.order) == (function == Function::First)) {
+                    *best = Some(new.clone());
+                }
+            }
+            (Self::Distinct(members), Self::Distinct(more)) => {
+                more.all.iter().for_each(|member| members.insert(member, false))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn emit(&self, function: Function, doc: &mut Doc) {
+        match self {
+            Self::Count(count) => doc.integer(*count),
+            Self::Sum { count: 0, .. } if function == Function::Avg => doc.null(),
+            Self::Sum { integers, floats, count, .. } if function == Function::Avg => {
+                Number::Float((*integers as f64 + floats) / *count as f64).emit(doc);
+            }
+            Self::Sum { integers, has_floats: false, .. } => doc.integer(*integers),
+            Self::Sum { integers, floats, .. } => Number::Float(*integers as f64 + floats).emit(doc),
+            Self::Extreme(Some(number)) => number.emit(doc),
+            Self::Pick(Some(pick)) => doc.value(pick.value.root()),
+            Self::Extreme(None) | Self::Pick(None) => doc.null(),
+            Self::Distinct(members) => doc.integer(members.all.len()),
+        }
+    }
+
+    /// A distinct set's members are stored one by one, apart from this.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let integer = |out: &mut Vec<u8>, value: i128| {
+            out.int(value as i64);
+            out.int(((value - i128::from(value as i64)) >> 64) as i64);
+        };
+        match self {
+            Self::Count(count) => {
+                out.uint(0);
+                out.uint(*count);
+            }
+            Self::Sum { integers, floats, count, has_floats } => {
+                out.uint(1 + u64::from(*has_floats));
+                integer(out, *integers);
+                out.uint(floats.to_bits());
+                out.uint(*count);
+            }
+            Self::Extreme(None) => out.uint(3),
+            Self::Extreme(Some(Number::Integer(value))) => {
+                out.uint(4);
+                integer(out, *value);
+            }
+            Self::Extreme(Some(Number::Float(value))) => {
+                out.uint(5);
+                out.uint(value.to_bits());
+            }
+            Self::Pick(None) => out.uint(6),
+            Self::Pick(Some(pick)) => {
+                out.uint(7);
+                pick.order.iter().for_each(|part| out.int(*part));
+                out.bytes(pick.value.text());
+            }
+            Self::Distinct(_) => out.uint(8),
+        }
+    }
+
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        const BAD: Unreadable = Unreadable::Damaged("an aggregate is unreadable");
+        let integer =
+            |reader: &mut Reader| Ok(i128::from(reader.int()?).wrapping_add(i128::from(reader.int()?) << 64));
+        Ok(match reader.uint()? {
+            0 => Self::Count(reader.uint()?),
+            kind @ (1 | 2) => Self::Sum {
+                integers: integer(reader)?,
+                floats: f64::from_bits(reader.uint()?),
+                count: reader.uint()?,
+                has_floats: kind == 2,
+            },
+            3 => Self::Extreme(None),
+            4 => Self::Extreme(Some(Number::Integer(integer(reader)?))),
+            5 => Self::Extreme(Some(Number::Float(f64::from_bits(reader.uint()?)))),
+            6 => Self::Pick(None),
+            7 => {
+                let mut pick =
+                    Pick { order: [reader.int()?, reader.int()?, reader.int()?], value: Doc::default() };
+                pick.value.parse_stored(reader.bytes()?).map_err(|_| BAD)?;
+                Self::Pick(Some(pick.into()))
+            }
+            8 => Self::Distinct(Box::default()),
+            _ => return Err(BAD),
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! How a window's records become its result: through the built-in aggregates, or through a script.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::cell::{Cell, Given};
+use crate::config::plan::{self, Kind, NodeId};
+use crate::config::spec::Aggregate;
+use crate::engine::Setup;
+use crate::engine::script::{Allowance, Call, Function, Outcome, Script};
+use crate::model::dead_letter::{Failed, Resume};
+use crate::model::json::{Doc, Value};
+use crate::model::record::Record;
+use crate::model::{EventTime, Meta, Name, TaskId, WallTime};
+
+/// What a pane has gathered.
+pub enum Accumulator {
+    Cells(Box<[Cell]>),
+    /// A script's table, as JSON.
+    Table(Box<[u8]>),
+}
+
+impl Accumulator {
+    pub fn cells(&self) -> &[Cell] {
+        if let Self::Cells(cells) = self { cells } else { &[] }
+    }
+
+    pub fn cells_mut(&mut self) -> &mut [Cell] {
+        if let Self::Cells(cells) = self { cells } else { &mut [] }
+    }
+
+    pub fn table(&self) -> &[u8] {
+        if let Self::Table(table) = self { table } else { b"" }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table().len() + self.cells().iter().map(Cell::bytes).sum::<usize>()
+    }
+}
+
+/// A record's part in an accumulator, worked out before anything is changed.
+pub enum Addition<'a> {
+    Cells(SmallVec<[Given<'a>; 4]>),
+    /// The script has merged the panes and added the record.
+    Table(Box<[u8]>),
+}
+
+pub struct Fold<'a> {
+    fields: &'a [(String, Aggregate)],
+    script: Option<&'a dyn Script>,
+    task: TaskId,
+    pub now: WallTime,
+}
+
+impl<'a> Fold<'a> {
+    pub fn of(setup: &'a Setup, node: NodeId, task: TaskId, now: WallTime) -> Option<Self> {
+        let Kind::Window(window) = &setup.plan.nodes[node].kind else { return None };
+        let fields = if let plan::Fold::Builtin(fields) = &window.fold { &fields[..] } else { &[] };
+        Some(Self { fields, script: setup.scripts[node].as_deref(), task, now })
+    }
+
+    fn call(
+        &self,
+        script: &dyn Script,
+        function: Function,
+        meta: &Meta,
+        outcome: &mut Outcome,
+    ) -> Result<(), String> {
+        let (from, allowance) = (Name::default(), Allowance::default());
+        script.call(
+            &Call { function, meta, from, time: meta.time, now: self.now, state: None, allowance },
+            outcome,
+        )
+    }
+
+    pub fn empty(&self) -> Accumulator {
+        Accumulator::Cells(self.fields.iter().map(|(_, aggregate)| Cell::new(aggregate.function)).collect())
+    }
+
+    /// `joined` are the accumulators that the record brings together.
+    #[inline]
+    pub fn prepare<'r, 'p>(
+        &self,
+        record: Record<'r>,
+        joined: impl Iterator<Item = &'p Accumulator>,
+        outcome: &mut Outcome,
+    ) -> Result<Addition<'r>, String> {
+        let Some(script) = self.script else {
+            let mut given = SmallVec::new();
+            for (_, aggregate) in self.fields {
+                given.push(Given::read(aggregate, record.doc)?);
+            }
+            return Ok(Addition::Cells(given));
+        };
+        let tables: SmallVec<[&[u8]; 2]> = joined.map(Accumulator::table).collect();
+        self.call(script, Function::Add(&tables, record.doc), record.meta, outcome)?;
+        Ok(Addition::Table(outcome.state.text().into()))
+    }
+
+    #[inline]
+    pub fn add(&self, into: &mut Accumulator, addition: Addition, record: Record) {
+        match addition {
+            Addition::Table(table) => *into = Accumulator::Table(table),
+            Addition::Cells(given) => {
+                for ((cell, given), (_, aggregate)) in
+                    into.cells_mut().iter_mut().zip(&given).zip(self.fields)
+                {
+                    cell.add(aggregate.function, given, record);
+                }
+            }
+        }
+    }
+
+    pub fn merge_cells(&self, into: &mut [Cell], from: &[Cell]) {
+        for ((cell, other), (_, aggregate)) in into.iter_mut().zip(from).zip(self.fields) {
+            cell.merge(aggregate.function, other);
+        }
+    }
+
+    /// Adds the result of the window over `parts` to the outcome. An empty window has none.
+    pub fn finish<'p>(
+        &self,
+        key: &[u8],
+        span: (i64, i64),
+        is_final: bool,
+        mut parts: impl Iterator<Item = &'p Accumulator>,
+        outcome: &mut Outcome,
+    ) -> Option<()> {
+        let first = parts.next()?;
+        if self.script.is_some() {
+            let tables: Vec<_> = [first].into_iter().chain(parts).map(Accumulator::table).collect();
+            return self.finish_script(key, span, is_final, &tables, outcome);
+        }
+        let mut cells = Cow::Borrowed(first.cells());
+        parts.for_each(|part| self.merge_cells(cells.to_mut(), part.cells()));
+        let fields = self.fields.iter().zip(cells.iter()).map(|((name, aggregate), cell)| {
+            (name.as_bytes().into(), move |doc: &mut Doc| cell.emit(aggregate.function, doc))
+        });
+        result(key, span, is_final, fields, outcome);
+        Some(())
+    }
+
+    /// Gives `None` where the window has no script.
+    pub fn finish_script(
+        &self,
+        key: &[u8],
+        span: (i64, i64),
+        is_final: bool,
+        tables: &[&[u8]],
+        outcome: &mut Outcome,
+    ) -> Option<()> {
+        let (start, end) = span;
+        let meta = Meta::made(self.task, key, EventTime(end - 1), EventTime::DAWN);
+        let mut own = Outcome::default();
+        match self.call(self.script?, Function::Finish(tables), &meta, &mut own) {
+            Ok(()) => {
+                for finished in own.records() {
+                    let field = |(name, value): (Value<'_>, Value<'_>)| {
+                        let (name, value) = (name.string().unwrap_or_default().into_owned(), value.to_doc());
+                        (name.into(), move |doc: &mut Doc| doc.value(value.root()))
+                    };
+                    result(key, span, is_final, finished.doc.root().pairs().map(field), outcome);
+                }
+            }
+            // An early result is tried again when the window closes.
+            Err(_) if !is_final => {}
+            Err(error) => {
+                let payload = [&b"["[..], &tables.join(&b','), b"]"].concat();
+                outcome.failures.push((
+                    Failed {
+                        origin: meta.origin,
+                        payload,
+                        resume: Resume::Window { key: key.into(), start, end },
+                    },
+                    error,
+                ));
+            }
+        }
+        Some(())
+    }
+}
+
+/// Writes sorted `fields` among the four that every result has, which win over any of their name.
+fn result<'n, W: FnOnce(&mut Doc)>(
+    key: &[u8],
+    (start, end): (i64, i64),
+    is_final: bool,
+    fields: impl Iterator<Item = (Cow<'n, [u8]>, W)>,
+    outcome: &mut Outcome,
+) {
+    let emitted = outcome.add();
+    emitted.time = Some(EventTime(end - 1));
+    let doc = &mut emitted.doc;
+    let mut fields = fields.peekable();
+    let map = doc.begin_map();
+    for own in [Some("end"), Some("final"), Some("key"), Some("start"), None] {
+        let own = own.map(str::as_bytes);
+        while let Some((name, write)) = fields.next_if(|(name, _)| own.is_none_or(|own| **name <= *own)) {
+            if Some(&*name) != own {
+                doc.key(&name);
+                write(doc);
+            }
+        }
+        let Some(own) = own else { break };
+        doc.key(own);
+        match own {
+            b"end" => doc.integer(end),
+            b"final" => doc.boolean(is_final),
+            b"key" => doc.string(key),
+            _ => doc.integer(start),
+        }
+    }
+    doc.end(map);
+}

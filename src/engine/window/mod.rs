@@ -1,0 +1,392 @@
+//! The open windows of one stage in one task.
+//!
+//! A record is added once, to a pane: all of a key's records that count for the same run of windows,
+//! or one session. A window's result is the merge of its panes, so a sliding window costs little
+//! more for each record than a tumbling one.
+
+mod cell;
+mod fold;
+mod grid;
+mod store;
+
+pub use fold::Fold;
+
+use smallvec::SmallVec;
+
+use super::key_table::{Id, KeyTable};
+use super::script::Outcome;
+use crate::config::plan::{self, Shape};
+use crate::model::checkpoint::{Changes, stage_prefix};
+use crate::model::counts::Held;
+use crate::model::record::Record;
+use crate::model::{EventTime, Key, Name, WallTime};
+use fold::Accumulator;
+use grid::Grid;
+
+pub enum Added {
+    Joined,
+    Late,
+}
+
+struct Pane {
+    /// Never used again, so that what is stored under it can be deleted at leisure.
+    id: u64,
+    /// The first and last window that it counts for; or a session's start and end.
+    first: i64,
+    last: i64,
+    accumulator: Accumulator,
+    is_dirty: bool,
+    is_stored: bool,
+    /// Changed since `emit_every` last looked.
+    is_unreported: bool,
+}
+
+impl Pane {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.accumulator.bytes()
+    }
+
+    fn fresh_members(&self) -> usize {
+        self.accumulator.cells().iter().map(cell::Cell::fresh_members).sum()
+    }
+}
+
+/// Each key's panes, ordered by `(last, first)`.
+type Panes = Vec<Pane>;
+
+enum Layout {
+    Grid(Grid),
+    Session { gap: i64 },
+}
+
+impl Layout {
+    fn last_end(&self, pane: &Pane) -> i64 {
+        match self {
+            Self::Grid(grid) => grid.end(pane.last),
+            Self::Session { .. } => pane.last,
+        }
+    }
+
+    /// The end of the first of these panes' windows that ends after `time`.
+    fn next_end(&self, panes: &[Pane], time: i64) -> Option<i64> {
+        match self {
+            Self::Grid(grid) => {
+                let open = grid.first_ending_after(time);
+                panes
+                    .iter()
+                    .filter(|pane| pane.last >= open)
+                    .map(|pane| pane.first.max(open))
+                    .min()
+                    .map(|window| grid.end(window))
+            }
+            Self::Session { .. } => panes.iter().map(|pane| pane.last).find(|end| *end > time),
+        }
+    }
+
+    /// Adds the results of the key's windows that end at `end`.
+    fn emit(&self, fold: &Fold, key: &[u8], panes: &[Pane], end: i64, is_final: bool, outcome: &mut Outcome) {
+        match self {
+            Self::Grid(grid) => {
+                let window = grid.first_ending_after(end - 1);
+                let parts = panes
+                    .iter()
+                    .filter(|pane| grid.end(window) == end && (pane.first..=pane.last).contains(&window));
+                fold.finish(
+                    key,
+                    (grid.start(window), end),
+                    is_final,
+                    parts.map(|pane| &pane.accumulator),
+                    outcome,
+                );
+            }
+            Self::Session { .. } => {
+                for pane in panes.iter().filter(|pane| pane.last == end) {
+                    fold.finish(key, (pane.first, end), is_final, [&pane.accumulator].into_iter(), outcome);
+                }
+            }
+        }
+    }
+}
+
+/// How far closing has got: through all before `time`, and at `time` through `key`, or every key.
+#[derive(Clone, PartialEq)]
+struct Cursor {
+    time: i64,
+    key: Option<Key>,
+}
+
+impl Cursor {
+    fn passed(&self, key: &[u8]) -> i64 {
+        self.time - i64::from(self.key.as_deref().is_some_and(|reached| key > reached))
+    }
+}
+
+/// The rounds of `emit_every`.
+#[derive(Default)]
+struct Early {
+    every: Option<i64>,
+    next: Option<WallTime>,
+    changed: Vec<Id>,
+    /// The round under way, last key first.
+    round: Vec<Id>,
+}
+
+pub struct Windows {
+    layout: Layout,
+    lateness: i64,
+    table: KeyTable<Panes>,
+    cursor: Cursor,
+    early: Early,
+    next_id: u64,
+    bytes: usize,
+    store: store::Store,
+}
+
+impl Windows {
+    pub fn new(stage: Name, spec: &plan::Window) -> Self {
+        Self {
+            layout: match spec.shape {
+                Shape::Sliding { size, step } => Layout::Grid(Grid::new(size, step, spec.zone.as_ref())),
+                Shape::Session { gap } => Layout::Session { gap },
+            },
+            lateness: spec.lateness,
+            table: KeyTable::default(),
+            cursor: Cursor { time: EventTime::DAWN.0, key: None },
+            early: Early { every: spec.emit_every, ..Early::default() },
+            next_id: 0,
+            bytes: 0,
+            store: store::Store::new(stage_prefix(&stage)),
+        }
+    }
+
+    /// Each key waits for one thing at a time, which is its timer.
+    pub fn held(&self) -> Held {
+        Held {
+            keys: self.table.len(),
+            timers: self.table.len(),
+            bytes: self.bytes + self.table.bytes(),
+            watermark: None,
+        }
+    }
+
+    pub fn nth_due(&self, nth: usize) -> Option<i64> {
+        self.table.nth_due(nth)
+    }
+
+    pub fn next_early(&self) -> Option<WallTime> {
+        self.early.next
+    }
+
+    pub fn latest_end(&self) -> Option<EventTime> {
+        self.table
+            .iter()
+            .filter_map(|(_, entry)| entry.value.last())
+            .map(|pane| EventTime(self.layout.last_end(pane)))
+            .max()
+    }
+
+    /// A record's time and stamp on processing time, where none is late even if the clock was set back.
+    pub fn processing_time(&self, now: WallTime) -> (EventTime, EventTime) {
+        (EventTime(now.0.max(self.cursor.time)), EventTime::DAWN)
+    }
+
+    /// Adds a record, and to `outcome` the closed windows that it changes.
+    pub fn add(
+        &mut self,
+        fold: &Fold,
+        record: Record,
+        (time, stamp): (EventTime, EventTime),
+        outcome: &mut Outcome,
+        changes: &mut Changes,
+    ) -> Result<Added, String> {
+        let key = record.meta.key.as_deref().unwrap_or_default();
+        let passed = self.cursor.passed(key);
+        // Windows that end by this are forgotten, as far as this record is concerned.
+        let forgotten = stamp.0.max(passed) - self.lateness;
+        let found = self.table.find(key);
+        let panes = found.map_or(&[][..], |id| &self.table[id].value);
+        let mut joined: SmallVec<[usize; 2]> = SmallVec::new();
+        let (first, last) = match &self.layout {
+            Layout::Grid(grid) => {
+                let run = (grid.first_ending_after(time.0.max(forgotten)), grid.last_starting_by(time.0));
+                if run.0 > run.1 {
+                    return Ok(Added::Late);
+                }
+                joined.extend(panes.iter().rposition(|pane| (pane.first, pane.last) == run));
+                run
+            }
+            Layout::Session { gap } => {
+                let overlaps = |pane: &Pane| pane.last > time.0.max(forgotten) && pane.first < time.0 + gap;
+                joined.extend((0..panes.len()).filter(|at| overlaps(&panes[*at])));
+                if joined.is_empty() && time.0 + gap <= forgotten {
+                    return Ok(Added::Late);
+                }
+                joined.iter().map(|at| &panes[*at]).fold((time.0, time.0 + gap), |(first, last), pane| {
+                    (first.min(pane.first), last.max(pane.last))
+                })
+            }
+        };
+        let addition = fold.prepare(record, joined.iter().map(|at| &panes[*at].accumulator), outcome)?;
+        let id = found.unwrap_or_else(|| self.table.insert(key));
+        let is_same = matches!(joined[..], [only] if (self.table[id].value[only].first, self.table[id].value[only].last) == (first, last));
+        let at = if is_same { joined[0] } else { self.reshape(fold, id, &joined, (first, last), changes) };
+
+        let pane = &mut self.table[id].value[at];
+        let before = (pane.bytes(), pane.fresh_members());
+        fold.add(&mut pane.accumulator, addition, record);
+        self.bytes = self.bytes + pane.bytes() - before.0;
+        self.store.changed(pane, before.1);
+        let becomes_unreported =
+            self.early.every.is_some() && !std::mem::replace(&mut pane.is_unreported, true);
+        self.table.touch(id);
+        if becomes_unreported {
+            self.note_unreported(id, fold.now);
+        }
+        if !is_same {
+            self.schedule(id, passed);
+        }
+        let panes = &self.table[id].value;
+        let mut after = time.0;
+        while after < passed
+            && let Some(end) = self.layout.next_end(&panes[at..=at], after).filter(|end| *end <= passed)
+        {
+            self.layout.emit(fold, key, panes, end, true, outcome);
+            after = end;
+        }
+        Ok(Added::Joined)
+    }
+
+    /// Makes one pane of the `joined`, or a new one, to span `first..last`, and gives its place.
+    fn reshape(
+        &mut self,
+        fold: &Fold,
+        id: Id,
+        joined: &[usize],
+        (first, last): (i64, i64),
+        changes: &mut Changes,
+    ) -> usize {
+        let panes = &mut self.table[id].value;
+        let mut taken: SmallVec<[Pane; 2]> = joined.iter().rev().map(|at| panes.remove(*at)).collect();
+        self.bytes -= taken.iter().map(Pane::bytes).sum::<usize>();
+        // The largest keeps its id, so that the fewest stored members move.
+        taken.sort_by_key(|pane| (pane.bytes(), pane.id));
+        let mut pane = taken.pop().unwrap_or_else(|| {
+            self.next_id += 1;
+            Pane {
+                id: self.next_id,
+                first,
+                last,
+                accumulator: fold.empty(),
+                is_dirty: false,
+                is_stored: false,
+                is_unreported: false,
+            }
+        });
+        for other in taken {
+            let fresh = pane.fresh_members();
+            fold.merge_cells(pane.accumulator.cells_mut(), other.accumulator.cells());
+            self.store.changed(&mut pane, fresh);
+            self.store.forget(other, changes);
+        }
+        (pane.first, pane.last) = (first, last);
+        self.bytes += pane.bytes();
+        let at = panes.partition_point(|known| (known.last, known.first) < (last, first));
+        // Most keys have one pane, and would otherwise get room for four.
+        if panes.len() < 4 {
+            panes.reserve_exact(1);
+        }
+        panes.insert(at, pane);
+        at
+    }
+
+    fn note_unreported(&mut self, id: Id, now: WallTime) {
+        self.early.changed.push(id);
+        if let Some(every) = self.early.every {
+            self.early.next.get_or_insert(WallTime((now.0.div_euclid(every) + 1) * every));
+        }
+    }
+
+    /// Schedules a key's next closing or forgetting after `passed`, or removes a key with no panes.
+    fn schedule(&mut self, id: Id, passed: i64) {
+        let panes = &self.table[id].value;
+        let Some(oldest) = panes.first() else {
+            self.table.remove(id);
+            return;
+        };
+        let forget = self.layout.last_end(oldest) + self.lateness;
+        let due = self.layout.next_end(panes, passed).map_or(forget, |end| end.min(forget));
+        self.table.schedule(id, Some(due));
+    }
+
+    /// Whether [`Self::fire`] has work. If not, the stage's clock has reached `clock`.
+    #[inline]
+    pub fn is_due(&mut self, clock: EventTime, now: WallTime) -> bool {
+        if self.table.nth_due(0).is_some_and(|due| due <= clock.0) {
+            return true;
+        }
+        if clock.0 >= self.cursor.time {
+            self.cursor = Cursor { time: clock.0, key: None };
+        }
+        !self.early.round.is_empty() || self.early.next.is_some_and(|next| next <= now)
+    }
+
+    /// Closes, or emits early, one key's window. Gives the key, and the time at which that was due.
+    pub fn fire(
+        &mut self,
+        fold: &Fold,
+        clock: EventTime,
+        outcome: &mut Outcome,
+        changes: &mut Changes,
+    ) -> Option<(Key, i64)> {
+        let Some((time, id)) = self.table.first_due(clock.0) else { return self.emit_early(fold, outcome) };
+        let entry = &mut self.table[id];
+        let key = entry.key.clone();
+        // A key is due behind the cursor only to be forgotten, after `allowed_lateness` was lowered.
+        if time > self.cursor.passed(&key) {
+            self.layout.emit(fold, &key, &entry.value, time, true, outcome);
+            self.cursor = Cursor { time, key: Some(key.clone()) };
+        }
+        let expired =
+            entry.value.iter().take_while(|pane| self.layout.last_end(pane) + self.lateness <= time).count();
+        for pane in entry.value.drain(..expired) {
+            self.bytes -= pane.bytes();
+            self.store.forget(pane, changes);
+        }
+        self.schedule(id, self.cursor.passed(&key));
+        Some((key, time))
+    }
+
+    fn emit_early(&mut self, fold: &Fold, outcome: &mut Outcome) -> Option<(Key, i64)> {
+        if self.early.round.is_empty() {
+            let mut round = std::mem::take(&mut self.early.changed);
+            let order = |id: &Id| {
+                self.table
+                    .get(*id)
+                    .map(|entry| (self.layout.next_end(&entry.value, self.cursor.time), entry.key.clone()))
+            };
+            round.sort_by_cached_key(|id| std::cmp::Reverse(order(id)));
+            self.early.round = round;
+            self.early.next = None;
+        }
+        let id = self.early.round.pop().filter(|id| self.table.get(*id).is_some())?;
+        self.table.touch(id);
+        let entry = &mut self.table[id];
+        let passed = self.cursor.passed(&entry.key);
+        let mut ends: SmallVec<[i64; 2]> = SmallVec::new();
+        for at in 0..entry.value.len() {
+            if std::mem::take(&mut entry.value[at].is_unreported) {
+                ends.extend(self.layout.next_end(&entry.value[at..=at], passed));
+                let pane = &mut entry.value[at];
+                self.store.changed(pane, pane.fresh_members());
+            }
+        }
+        ends.dedup();
+        // Of overlapping windows, only the next to close is shown.
+        if matches!(&self.layout, Layout::Grid(grid) if grid.overlaps()) {
+            let next = self.layout.next_end(&entry.value, passed);
+            ends.retain(|end| Some(*end) == next);
+        }
+        ends.iter().for_each(|end| self.layout.emit(fold, &entry.key, &entry.value, *end, false, outcome));
+        Some((entry.key.clone(), passed + 1))
+    }
+}

@@ -1,0 +1,202 @@
+//! A window stage's stored form: its cursor, one entry for each pane, and one for each member of a
+//! distinct set.
+
+use hashbrown::HashMap;
+
+use super::cell::{Cell, Members};
+use super::fold::Accumulator;
+use super::{Cursor, Pane, Windows};
+use crate::engine::Load;
+use crate::model::checkpoint::Changes;
+use crate::model::wire::{self, Put, Reader, Unreadable};
+use crate::model::{Key, WallTime};
+
+/// The members of forgotten panes are deleted this many to a commit.
+const SWEEP: usize = 4_000;
+
+pub struct Store {
+    prefix: Vec<u8>,
+    unwritten: Load,
+    /// The head as it was last written.
+    head: Vec<u8>,
+    /// Members that belong to no pane any more, by their pane's id and their aggregate.
+    garbage: Vec<((u64, u64), hashbrown::hash_set::IntoIter<Key>)>,
+    /// During a restore, members wait here for their panes.
+    loose: HashMap<(u64, u64), Members>,
+}
+
+fn member_field(pane: u64, aggregate: u64) -> Vec<u8> {
+    let mut field = vec![b'm'];
+    field.uint(pane);
+    field.uint(aggregate);
+    field
+}
+
+impl Store {
+    pub fn new(prefix: Vec<u8>) -> Self {
+        Self {
+            prefix,
+            unwritten: Load::default(),
+            head: Vec::new(),
+            garbage: Vec::new(),
+            loose: HashMap::new(),
+        }
+    }
+
+    /// `fresh` is how many unwritten members the pane had before the change.
+    #[inline]
+    pub fn changed(&mut self, pane: &mut Pane, fresh: usize) {
+        self.unwritten.entries += pane.fresh_members() - fresh;
+        if !std::mem::replace(&mut pane.is_dirty, true) {
+            self.unwritten.entries += 1;
+            self.unwritten.bytes += 64 + pane.accumulator.table().len();
+        }
+    }
+
+    pub fn forget(&mut self, mut pane: Pane, changes: &mut Changes) {
+        if !pane.is_stored {
+            return;
+        }
+        changes.delete(&[&self.prefix, b"p", &pane.id.to_be_bytes()]);
+        for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
+            if let Cell::Distinct(members) = cell {
+                self.garbage.push(((pane.id, aggregate), std::mem::take(&mut members.all).into_iter()));
+            }
+        }
+    }
+
+    fn sweep(&mut self, changes: &mut Changes) {
+        let mut left = SWEEP;
+        while let Some(((pane, aggregate), members)) = self.garbage.last_mut().filter(|_| left > 0) {
+            let field = member_field(*pane, *aggregate);
+            for member in members.by_ref().take(left) {
+                changes.delete(&[&self.prefix, &field, &member]);
+                left -= 1;
+            }
+            if members.len() == 0 {
+                self.garbage.pop();
+            }
+        }
+    }
+}
+
+impl Windows {
+    pub fn unwritten(&self) -> Load {
+        let store = &self.store;
+        // Garbage fills a commit, so that commits follow one another until it is gone.
+        let garbage = store.garbage.last().map_or(0, |(_, members)| members.len().clamp(1, SWEEP));
+        Load { entries: store.unwritten.entries + garbage, ..store.unwritten }
+    }
+
+    pub fn write(&mut self, changes: &mut Changes) {
+        let store = &mut self.store;
+        store.unwritten = Load::default();
+        store.sweep(changes);
+        let prefix = &store.prefix;
+        self.table.drain_touched(|entry| {
+            for pane in entry.value.iter_mut().filter(|pane| pane.is_dirty) {
+                (pane.is_dirty, pane.is_stored) = (false, true);
+                changes.put(&[prefix, b"p", &pane.id.to_be_bytes()], |out| {
+                    out.bytes(&entry.key);
+                    out.int(pane.first);
+                    out.int(pane.last - pane.first);
+                    out.flag(pane.is_unreported);
+                    out.bytes(pane.accumulator.table());
+                    pane.accumulator.cells().iter().for_each(|cell| cell.write(out));
+                });
+                for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
+                    if let Cell::Distinct(members) = cell {
+                        let field = member_field(pane.id, aggregate);
+                        std::mem::take(&mut members.fresh)
+                            .iter()
+                            .for_each(|member| changes.put(&[prefix, &field, member], |_| {}));
+                    }
+                }
+            }
+        });
+        let mut head = Vec::new();
+        head.int(self.cursor.time);
+        head.maybe(self.cursor.key.as_deref());
+        head.uint(self.next_id);
+        // A round that a restore interrupts is due at once.
+        let next_early = if self.early.round.is_empty() { self.early.next } else { None };
+        head.int(next_early.unwrap_or_default().0);
+        if head != store.head {
+            changes.put(&[prefix, b"h"], |out| out.extend(&head));
+            store.head = head;
+        }
+    }
+
+    pub fn read(&mut self, field: &[u8], reader: &mut Reader) -> wire::Result<()> {
+        const FOREIGN: Unreadable = Unreadable::Damaged("a state entry is not a window's");
+        match field.split_first().ok_or(FOREIGN)? {
+            (b'h', _) => {
+                self.cursor = Cursor { time: reader.time()?, key: reader.maybe()?.map(Key::from_slice) };
+                self.next_id = reader.uint()?.min(u64::MAX / 2);
+                self.early.next = Some(WallTime(reader.time()?));
+            }
+            (b'p', id) => {
+                let id = u64::from_be_bytes(id.try_into().map_err(|_| FOREIGN)?);
+                self.read_pane(id, reader)?;
+            }
+            (b'm', rest) => {
+                let mut field = Reader::new(rest);
+                let owner = (field.uint()?, field.uint()?);
+                self.store.loose.entry(owner).or_default().insert(&rest[rest.len() - field.left()..], true);
+            }
+            _ => return Err(FOREIGN),
+        }
+        Ok(())
+    }
+
+    fn read_pane(&mut self, id: u64, reader: &mut Reader) -> wire::Result<()> {
+        let (key, first) = (reader.bytes()?, reader.time()?);
+        let (last, is_unreported, table) = (first + reader.time()?, reader.flag()?, reader.bytes()?);
+        let mut cells = smallvec::SmallVec::<[Cell; 4]>::new();
+        while !reader.is_empty() {
+            cells.push(Cell::read(reader)?);
+        }
+        let accumulator = if table.is_empty() {
+            Accumulator::Cells(cells.drain(..).collect())
+        } else {
+            Accumulator::Table(table.into())
+        };
+        let entry = self.table.find_or_insert(key);
+        let panes = &mut self.table[entry].value;
+        // A scan of a hash may give a field twice.
+        if panes.iter().all(|pane| pane.id != id) {
+            let pane = Pane { id, first, last, accumulator, is_dirty: false, is_stored: true, is_unreported };
+            self.bytes += pane.bytes();
+            panes.reserve_exact(1);
+            panes.push(pane);
+        }
+        Ok(())
+    }
+
+    pub fn finish_reading(&mut self) {
+        let ids: Vec<_> = self.table.iter().map(|(id, _)| id).collect();
+        for id in ids {
+            let entry = &mut self.table[id];
+            entry.value.sort_by_key(|pane| (pane.last, pane.first, pane.id));
+            for pane in entry.value.iter_mut().filter(|_| !self.store.loose.is_empty()).collect::<Vec<_>>() {
+                self.bytes -= pane.bytes();
+                for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
+                    if let (Cell::Distinct(members), Some(stored)) =
+                        (cell, self.store.loose.remove(&(pane.id, aggregate)))
+                    {
+                        **members = stored;
+                    }
+                }
+                self.bytes += pane.bytes();
+            }
+            if self.early.every.is_some() && entry.value.iter().any(|pane| pane.is_unreported) {
+                self.early.changed.push(id);
+            }
+            let passed = self.cursor.passed(&entry.key);
+            self.schedule(id, passed);
+        }
+        self.early.next = self.early.next.filter(|_| !self.early.changed.is_empty());
+        let orphans = std::mem::take(&mut self.store.loose).into_iter();
+        self.store.garbage.extend(orphans.map(|(owner, members)| (owner, members.all.into_iter())));
+    }
+}

@@ -1,0 +1,105 @@
+//! Runs one of a pipeline's `tests:`.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use super::driver::{Driver, Effect, Sent, framed, rendered};
+use super::expect;
+use crate::config::Plan;
+use crate::config::spec::{Format, Source, Step, Test};
+use crate::model::record::Headers;
+use crate::model::table::Rows;
+use crate::model::time::millis;
+use crate::model::{TaskId, WallTime};
+use crate::script::Pulse;
+
+/// 2025-01-01T00:00:00Z
+const DEFAULT_START: i64 = 1_735_689_600_000;
+
+/// A failure says what differed.
+pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(), String> {
+    let rows = |name| {
+        let mut rows = Rows::default();
+        test.tables
+            .get(&name)?
+            .iter()
+            .try_for_each(|(key, row)| rows.set(key.as_bytes(), Some(row.0.clone().into())))
+            .ok()?;
+        Some(rows)
+    };
+    let setup = super::setup(plan, pulse, rows)?;
+    let source_of = |step: &Step| {
+        let source = plan
+            .spec
+            .sources
+            .iter()
+            .find(|source| Some(source.name) == step.source)
+            .unwrap_or(&plan.spec.sources[0]);
+        (source, TaskId { topic: source.topic.as_slice()[0].0, partition: step.partition.into() })
+    };
+    let mut partitions = Driver::least_partitions(&setup);
+    for (_, task) in test.steps.iter().map(source_of) {
+        partitions.entry(task.topic).and_modify(|count| *count = (task.partition + 1).max(*count));
+    }
+    let mut driver = Driver::new(
+        setup,
+        &partitions,
+        &test.redis,
+        WallTime(test.start.map_or(DEFAULT_START, |start| start.0)),
+    );
+    for step in &test.steps {
+        if let Some(span) = step.advance {
+            driver.advance(millis(span.0))?;
+        } else {
+            let (source, task) = source_of(step);
+            driver.append(task, sent(source, step));
+            driver.settle()?;
+        }
+    }
+    compare(test, &driver.effects)
+}
+
+fn sent(source: &Source, step: &Step) -> Sent {
+    let send = step.send.as_ref().map(|json| match source.format {
+        Format::Json => framed(source, json.0.text()),
+        Format::Text | Format::Bytes => framed(source, &rendered(json.0.root())),
+    });
+    Sent {
+        key: step.key.as_ref().map(|key| rendered(key.0.root())),
+        value: send.or(step.raw.as_ref().map(|raw| raw.0.clone().into())),
+        timestamp: step.time.map(|time| time.0),
+        headers: Headers::new(step.headers.iter().map(|(name, value)| (name.as_bytes(), value.0.as_bytes()))),
+    }
+}
+
+fn compare(test: &Test, effects: &[Effect]) -> Result<(), String> {
+    let expected: Vec<_> = test.expect.iter().map(|write| expect::expected(write.0.root())).collect();
+    let writes = effects.iter().filter(|effect| !matches!(effect, Effect::Dead(_))).enumerate();
+    let lists_headers =
+        |at: usize| test.expect.get(at).is_some_and(|write| write.0.root().get(b"headers").is_some());
+    let actual: Vec<_> =
+        writes.filter_map(|(at, effect)| expect::actual(effect, lists_headers(at))).collect();
+    let dead: Vec<_> = effects
+        .iter()
+        .filter_map(|effect| if let Effect::Dead(letter) = effect { Some(letter) } else { None })
+        .collect();
+    let mut report = String::new();
+    if expected != actual {
+        report += "the writes differ (- expected, + actual):\n";
+        let [expected, actual] = [&expected, &actual]
+            .map(|lines| lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+        for change in similar::TextDiff::from_lines(&expected, &actual).iter_all_changes() {
+            let _ = write!(report, "{} {change}", change.tag());
+        }
+    }
+    if dead.len() != test.dead_letters as usize {
+        let _ = writeln!(report, "expected {} dead letters, found {}", test.dead_letters, dead.len());
+    }
+    if report.is_empty() {
+        return Ok(());
+    }
+    for letter in dead {
+        let _ = writeln!(report, "dead letter: {} (stage {}, {})", letter.error, letter.stage, letter.origin);
+    }
+    Err(report)
+}

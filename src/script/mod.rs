@@ -1,0 +1,129 @@
+//! The Lua sandbox and its API. Each worker has one VM for each script, shared by its tasks.
+
+mod context;
+mod convert;
+mod helpers;
+mod limit;
+mod pulse;
+mod vm;
+
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use helpers::required_files;
+pub use pulse::{Pulse, Running};
+
+use crate::config::ScriptFault;
+use crate::config::plan::{self, Plan};
+use crate::engine::script::{Call, Outcome, Script};
+use crate::model::Name;
+use crate::model::table::Tables;
+use vm::{Failure, Recipe, Vm};
+
+/// A script's top level that takes longer than this is left for the start to judge.
+const CHECK_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+#[error("stage {stage} could not start: {message}")]
+pub struct StartError {
+    pub stage: Name,
+    pub message: String,
+    pub timed_out: bool,
+}
+
+/// Runs a script's top level, and checks that it defines what its stage calls.
+pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
+    let recipe = Recipe {
+        script: script.clone(),
+        stage: Name::default(),
+        tables: Tables::new(),
+        pulse: Arc::default(),
+    };
+    // On a thread that can be left behind, since the top level may sit in one endless C call.
+    let (done, result) = std::sync::mpsc::sync_channel(1);
+    let load = move || done.send(Vm::load(&recipe, CHECK_LIMIT, false).map(drop));
+    let _ = std::thread::Builder::new().stack_size(STACK).spawn(load);
+    match result.recv_timeout(2 * CHECK_LIMIT) {
+        Ok(Err(Failure { message, timed_out: false, .. })) => {
+            let place =
+                message.strip_prefix(&script.label).and_then(|rest| rest.strip_prefix(':')?.split_once(": "));
+            match place.and_then(|(line, rest)| Some((line.parse().ok()?, rest))) {
+                Some((line, rest)) => Err(ScriptFault { line: Some(line), message: format!("Lua: {rest}") }),
+                None => Err(ScriptFault { line: None, message }),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How long past its timeout a script that cannot be interrupted is given to come back.
+pub const STUCK_GRACE: Duration = Duration::from_secs(3);
+
+/// The stack that a thread needs to run scripts as deep as Lua lets them go.
+pub const STACK: usize = 16 << 20;
+
+/// Makes the VMs of a plan's scripts, by node, and runs each `init`.
+pub fn start(
+    plan: &Plan,
+    tables: &Tables,
+    pulse: &Arc<Pulse>,
+) -> Result<Vec<Option<Box<dyn Script>>>, StartError> {
+    let startup = plan.spec.runtime.startup_timeout.0;
+    let start = |node: &plan::Node, script: &plan::Script| {
+        let recipe =
+            Recipe { script: script.clone(), stage: node.name, tables: tables.clone(), pulse: pulse.clone() };
+        pulse.starting(Some(node.name));
+        let vm = Vm::start(&recipe, startup);
+        pulse.starting(None);
+        let vm = vm.map_err(|Failure { message, timed_out, .. }| StartError {
+            stage: node.name,
+            message,
+            timed_out,
+        })?;
+        let digest = crc32fast::hash(script.code.trim_start().as_bytes());
+        Ok(Box::new(Sandbox { recipe, vm: Some(vm).into(), timeout: node.timeout, startup, digest })
+            as Box<dyn Script>)
+    };
+    plan.nodes.iter().map(|node| node.script().map(|script| start(node, script)).transpose()).collect()
+}
+
+struct Sandbox {
+    recipe: Recipe,
+    /// Dropped after it runs out of memory, since its globals may be what holds it.
+    vm: RefCell<Option<Vm>>,
+    timeout: Duration,
+    startup: Duration,
+    digest: u32,
+}
+
+impl Script for Sandbox {
+    fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), String> {
+        let pulse = &self.recipe.pulse;
+        let running = Running::new(self.recipe.stage, self.digest, self.timeout, call);
+        if pulse.is_known_to_stick(&running) {
+            return Err(format!(
+                "{}: could not be interrupted on this record, and the process had to end; look for one long \
+                 call, such as a pattern that backtracks",
+                self.recipe.script.label
+            ));
+        }
+        let mut slot = self.vm.borrow_mut();
+        let vm = match &mut *slot {
+            Some(vm) => vm,
+            None => slot.insert(Vm::start(&self.recipe, self.startup).map_err(|failure| failure.message)?),
+        };
+        pulse.enter(running);
+        let result = vm.call(call, outcome, self.timeout);
+        pulse.leave();
+        result.map_err(|failure| {
+            if failure.out_of_memory {
+                *slot = None;
+            }
+            failure.message
+        })
+    }
+}

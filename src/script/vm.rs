@@ -1,0 +1,275 @@
+//! One Lua state: building it, calling into it under its limits, and wording its errors.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mlua::ffi::*;
+use mlua::{Lua, LuaOptions, StdLib};
+
+use super::context::{self, Kept, Shared, Slots, shared};
+use super::convert::{Anchor, Marks, string_at};
+use super::helpers;
+use super::limit::Limit;
+use super::pulse::Pulse;
+use crate::config::plan;
+use crate::engine::script::{Call, Function, Outcome};
+use crate::model::Name;
+use crate::model::table::Tables;
+use crate::model::units::{show_duration, show_size};
+
+/// Instructions between looks at the clock. Each may be a slow C call, so this stays small.
+const HOOK_EVERY: c_int = 100;
+
+pub struct Recipe {
+    pub script: plan::Script,
+    pub stage: Name,
+    pub tables: Tables,
+    pub pulse: Arc<Pulse>,
+}
+
+pub struct Failure {
+    pub message: String,
+    pub timed_out: bool,
+    pub out_of_memory: bool,
+}
+
+pub struct Vm {
+    /// Declared first, so that it closes before what it points to is freed.
+    lua: Lua,
+    shared: Owned,
+    label: String,
+    memory: usize,
+}
+
+struct Owned(NonNull<Shared>);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: it came from `Box::leak`, and the state that pointed to it is closed.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl Vm {
+    /// Runs the script's top level, then its `init`.
+    pub fn start(recipe: &Recipe, limit: Duration) -> Result<Self, Failure> {
+        Self::load(recipe, limit, true)
+    }
+
+    pub fn load(recipe: &Recipe, limit: Duration, with_init: bool) -> Result<Self, Failure> {
+        let broken = |error: mlua::Error| Failure {
+            message: format!("Lua could not be set up: {error}"),
+            timed_out: false,
+            out_of_memory: false,
+        };
+        let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
+        vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
+        // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
+        unsafe { vm.protected(limit, None, |lua| drop(lua_rawgeti(lua, LUA_REGISTRYINDEX, boot))) }
+            .map(|()| vm)
+    }
+
+    /// Gives the sandbox, and the registry slot of the function that loads the script into it.
+    fn sandbox(recipe: &Recipe, with_init: bool) -> mlua::Result<(Self, lua_Integer)> {
+        let libraries =
+            StdLib::COROUTINE | StdLib::TABLE | StdLib::STRING | StdLib::UTF8 | StdLib::MATH | StdLib::OS;
+        let lua = Lua::new_with(libraries, LuaOptions::default())?;
+        let script = &recipe.script;
+        let own = Box::leak(Box::new(Shared {
+            main: std::ptr::null_mut(),
+            marks: Marks { list: Anchor::UNSET, number: Anchor::UNSET },
+            slots: Slots { context: 0, params: 0, tables: 0, state: 0 },
+            tables: recipe.tables.values().cloned().collect(),
+            pulse: recipe.pulse.clone(),
+            limit: Limit::default(),
+            call: None,
+            place: None,
+            kept: Kept::default(),
+        }));
+        let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), memory: script.memory };
+        let (lua, own) = (&vm.lua, vm.shared.0.as_ptr());
+        let host = helpers::host(lua, recipe)?;
+        let natives: [(&str, lua_CFunction); 8] = [
+            ("context_get", context::context_get),
+            ("context_set", context::context_set),
+            ("json_encode", context::json_encode),
+            ("json_decode", context::json_decode),
+            ("table_row", context::table_row::<false>),
+            ("table_next", context::table_row::<true>),
+            ("is_expired", context::is_expired),
+            ("now", context::now),
+        ];
+        // SAFETY: every native finds `Shared` through the extra space, which is set before any can run,
+        // and which coroutines inherit. The closures own nothing that a Lua error could skip.
+        unsafe {
+            natives
+                .into_iter()
+                .try_for_each(|(name, native)| host.set(name, lua.create_c_function(native)?))?;
+            let anchor = |value: mlua::Value| {
+                let mut anchor = Anchor::UNSET;
+                let kept = lua.exec_raw::<()>(value, |state| {
+                    anchor = Anchor {
+                        address: lua_topointer(state, -1),
+                        slot: luaL_ref(state, LUA_REGISTRYINDEX).into(),
+                    };
+                });
+                kept.map(|()| anchor)
+            };
+            (*own).marks =
+                Marks { list: anchor(host.get("list_mark")?)?, number: anchor(host.get("number_mark")?)? };
+            lua.exec_raw::<()>((), |state| {
+                (*own).main = state;
+                lua_getextraspace(state).cast::<*mut Shared>().write(own);
+            })?;
+            let made: mlua::Table =
+                lua.load(include_str!("sandbox.lua")).set_name("=etl").call((host, with_init))?;
+            let context = lua.exec_raw::<mlua::Value>(made.get::<mlua::Value>("context")?, |state| {
+                lua_newuserdatauv(state, 0, 0);
+                lua_insert(state, -2);
+                lua_setmetatable(state, -2);
+            })?;
+            (*own).slots = Slots {
+                context: anchor(context)?.slot,
+                params: anchor(made.get("params")?)?.slot,
+                tables: anchor(made.get("tables")?)?.slot,
+                state: anchor(mlua::Value::Boolean(false))?.slot,
+            };
+            let boot = anchor(made.get("boot")?)?.slot;
+            lua_sethook((*own).main, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
+            Ok((vm, boot))
+        }
+    }
+
+    #[inline]
+    pub fn call(&mut self, call: &Call, outcome: &mut Outcome, limit: Duration) -> Result<(), Failure> {
+        let own = self.shared.0.as_ptr();
+        let function = match call.function {
+            Function::Process(_) => c"process",
+            Function::OnTimer(_) => c"on_timer",
+            Function::Add(..) => c"add",
+            Function::Finish(_) => c"finish",
+        };
+        // SAFETY: the state is live and idle, and the pointers are taken back before the borrows end.
+        unsafe {
+            (*own).call = Some((NonNull::from(call).cast(), outcome.into()));
+            (*own).kept.emitted_bytes = 0;
+            let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, context::run));
+            (*own).call = None;
+            result
+        }
+    }
+
+    /// Calls the function that `push` pushes, which it must do without allocating. An error with no
+    /// line of its own gets that of the global `function`.
+    #[inline]
+    unsafe fn protected(
+        &self,
+        limit: Duration,
+        function: Option<&CStr>,
+        push: impl FnOnce(*mut lua_State),
+    ) -> Result<(), Failure> {
+        unsafe {
+            let own = self.shared.0.as_ptr();
+            let lua = (*own).main;
+            (*own).limit = Limit::new(limit);
+            let top = lua_gettop(lua);
+            lua_pushcfunction(lua, on_error);
+            push(lua);
+            let status = lua_pcall(lua, 0, 0, top + 1);
+            let result = if status == LUA_OK && !(*own).limit.expired {
+                Ok(())
+            } else {
+                Err(self.failure(status, function))
+            };
+            lua_settop(lua, top);
+            result
+        }
+    }
+
+    #[cold]
+    unsafe fn failure(&self, status: c_int, function: Option<&CStr>) -> Failure {
+        // SAFETY: no Lua code runs while this reference lives.
+        let (lua, place, limit) = unsafe {
+            let own = &mut *self.shared.0.as_ptr();
+            (own.main, own.place.take(), std::mem::take(&mut own.limit))
+        };
+        let text =
+            unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
+        let text = String::from_utf8_lossy(text.unwrap_or(b"an error with no message")).into_owned();
+        let out_of_memory = status == LUA_ERRMEM || text.ends_with("not enough memory");
+        let text = match () {
+            () if limit.expired => format!("ran past its {} limit", show_duration(limit.allowed)),
+            () if out_of_memory => format!("ran out of its {} of memory", show_size(self.memory)),
+            () => text,
+        };
+        let defined_at = || {
+            let function =
+                self.lua.globals().raw_get::<mlua::Function>(function?.to_str().ok()?).ok()?.info();
+            Some(format!("{}:{}", function.short_src?, function.line_defined?))
+        };
+        let mut parts = text.splitn(3, ':');
+        let is_placed = parts.next().is_some_and(|file| file == self.label || file.ends_with(".lua"))
+            && parts.next().is_some_and(|line| line.parse::<u32>().is_ok());
+        let message = if is_placed {
+            text
+        } else {
+            let text = text
+                .strip_prefix("etl:")
+                .and_then(|rest| rest.split_once(": "))
+                .map_or(&*text, |(_, rest)| rest);
+            format!("{}: {text}", place.or_else(defined_at).unwrap_or_else(|| self.label.clone()))
+        };
+        Failure { message, timed_out: limit.expired, out_of_memory }
+    }
+}
+
+/// Notes the innermost line that belongs to the user's own files.
+unsafe fn note_place(lua: *mut lua_State) {
+    unsafe {
+        let mut frame: lua_Debug = std::mem::zeroed();
+        let is_own = |level: &c_int| {
+            lua_getstack(lua, *level, &mut frame) != 0
+                && lua_getinfo(lua, c"Sl".as_ptr(), &mut frame) != 0
+                && *frame.source as u8 == b'@'
+        };
+        let found = (0..16).find(is_own);
+        shared(lua).place = found.map(|_| {
+            format!("{}:{}", CStr::from_ptr(frame.source.add(1)).to_string_lossy(), frame.currentline)
+        });
+    }
+}
+
+unsafe extern "C-unwind" fn on_error(lua: *mut lua_State) -> c_int {
+    unsafe {
+        // No hook runs in here after the time is up, so no `__tostring` may either.
+        if !shared(lua).limit.expired {
+            note_place(lua);
+            luaL_tolstring(lua, 1, std::ptr::null_mut());
+        }
+    }
+    1
+}
+
+/// Once the time is up, this raises at every instruction, so that neither `pcall` nor a coroutine can go on.
+unsafe extern "C-unwind" fn hook(lua: *mut lua_State, _: *mut lua_Debug) {
+    unsafe {
+        let own = shared(lua);
+        own.pulse.beat();
+        let (was_expired, main) = (own.limit.expired, own.main);
+        if !own.limit.check() {
+            if lua_gethookcount(lua) != HOOK_EVERY {
+                lua_sethook(lua, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
+            }
+            return;
+        }
+        if !was_expired {
+            note_place(lua);
+        }
+        lua_sethook(main, Some(hook), LUA_MASKCOUNT, 1);
+        lua_sethook(lua, Some(hook), LUA_MASKCOUNT, 1);
+        lua_pushboolean(lua, 0);
+        lua_error(lua)
+    }
+}
