@@ -1,0 +1,191 @@
+//! `etl dead-letters`
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use super::pipeline::PipelineArgs;
+use super::{confirm, counted, run};
+use crate::config::Plan;
+use crate::config::plan::{Kind, Write as Sink};
+use crate::model::dead_letter::DeadLetter;
+use crate::model::{Name, time};
+use crate::redis::Entry;
+use crate::runtime::admin::{Admin, Replayer};
+use crate::runtime::{Until, block_on};
+use crate::status::Status;
+
+/// List, replay or purge the records that failed
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "\
+Examples:
+  etl dead-letters list pipeline.yaml --json | jq -r .error | sort | uniq -c
+  etl dead-letters replay pipeline.yaml
+  etl dead-letters purge pipeline.yaml --stage clean")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show them, oldest first
+    List {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// Show at most this many
+        #[arg(long, value_name = "COUNT")]
+        limit: Option<usize>,
+    },
+    /// Run each again from where it failed: in the running pipeline, or here if that is stopped
+    Replay(PipelineArgs),
+    /// Delete them
+    Purge {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Chosen {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// Only those of this source, stage or sink
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+}
+
+impl Chosen {
+    fn has(&self, (_, letter): &Entry) -> bool {
+        self.stage.as_ref().is_none_or(|stage| letter.as_ref().is_ok_and(|letter| *letter.stage == **stage))
+    }
+}
+
+pub fn main(args: Args) -> anyhow::Result<()> {
+    match args.action {
+        Action::List { chosen, json, limit } => block_on(list(&chosen, json, limit.unwrap_or(usize::MAX)))?,
+        Action::Purge { chosen, yes } => block_on(purge(&chosen, yes))?,
+        Action::Replay(pipeline) => replay(pipeline),
+    }
+}
+
+async fn list(chosen: &Chosen, json: bool, limit: usize) -> anyhow::Result<()> {
+    let plan = chosen.pipeline.load()?;
+    let (mut shown, mut written) = (0, Ok(()));
+    let show = |entry: Entry| {
+        if chosen.has(&entry) && shown < limit {
+            shown += 1;
+            written = writeln!(std::io::stdout(), "{}", line(&entry, json));
+        }
+        written.is_ok() && shown < limit
+    };
+    Admin::connect(&plan).await?.each_dead_letter("+", show).await?;
+    if !json {
+        eprintln!("{}", counted(shown, "dead letter"));
+    }
+    Ok(written?)
+}
+
+fn line((id, letter): &Entry, json: bool) -> String {
+    let at = id.split('-').next().and_then(|ms| ms.parse().ok()).map(time::show).unwrap_or_default();
+    let DeadLetter { stage, error, origin, payload, resume, .. } = match letter {
+        Ok(letter) => letter,
+        Err(why) if json => return serde_json::json!({ "id": id, "at": at, "error": format!("this entry is unreadable: {why}") }).to_string(),
+        Err(why) => return format!("{at}  entry {id} is unreadable: {why}"),
+    };
+    let payload = String::from_utf8_lossy(payload);
+    if json {
+        let (topic, partition, offset, kind) =
+            (origin.task.topic, origin.task.partition, origin.offset, resume.kind());
+        let object = serde_json::json!({
+            "id": id, "at": at, "stage": stage, "error": error, "topic": topic, "partition": partition, "offset": offset, "kind": kind, "payload": payload,
+        });
+        return object.to_string();
+    }
+    let [error, payload] = [error.as_str(), &payload]
+        .map(|text| text.chars().take(300).collect::<String>().replace(char::is_control, " "));
+    format!("{at}  stage {stage}, {origin}\n    {error}\n    {}: {payload}", resume.kind())
+}
+
+async fn purge(chosen: &Chosen, yes: bool) -> anyhow::Result<()> {
+    let (plan, mut ids) = (chosen.pipeline.load()?, Vec::new());
+    let admin = Admin::connect(&plan).await?;
+    let collect = |entry: Entry| {
+        ids.extend(chosen.has(&entry).then_some(entry.0));
+        true
+    };
+    admin.each_dead_letter("+", collect).await?;
+    let letters = counted(ids.len(), "dead letter");
+    confirm(&format!("Delete {letters} of {} for good?", plan.spec.name), yes || ids.is_empty())?;
+    admin.purge(&ids).await?;
+    Ok(writeln!(std::io::stdout(), "purged {letters}")?)
+}
+
+fn replay(pipeline: PipelineArgs) -> anyhow::Result<()> {
+    let plan = pipeline.load()?;
+    let (count, asked) = block_on(ask_for_replay(&plan))??;
+    if let Some((last, Replayer::Caller)) = asked {
+        let (own, until) = (pipeline.load()?, Until::Replayed(last));
+        run::run(own, &Status::new(plan.spec.name), pipeline, until, false)?;
+    }
+    let (left, _) = block_on(async { Admin::connect(&plan).await?.dead_letter_count().await })??;
+    let left = if left > 0 {
+        format!("; the stream now has {left}, which failed again or are new")
+    } else {
+        String::new()
+    };
+    Ok(writeln!(std::io::stdout(), "replayed {}{left}", counted(count, "dead letter"))?)
+}
+
+async fn ask_for_replay(plan: &Plan) -> anyhow::Result<(usize, Option<(String, Replayer)>)> {
+    let admin = Admin::connect(plan).await?;
+    let (_, Some(last)) = admin.dead_letter_count().await? else { return Ok((0, None)) };
+    let (mut count, mut stages, mut orphan) = (0, BTreeSet::new(), None);
+    let look = |(id, letter): Entry| {
+        count += 1;
+        match letter {
+            Ok(letter) if plan.entry(letter.task.topic).is_some() => drop(stages.insert(letter.stage)),
+            Ok(letter) => {
+                orphan = Some(format!(
+                    "those of stage {} belong to {}, which is no longer read; purge them with --stage",
+                    letter.stage, letter.task.topic
+                ))
+            }
+            Err(why) => orphan = Some(format!("the entry {id} is unreadable: {why}")),
+        }
+        true
+    };
+    admin.each_dead_letter(&last, look).await?;
+    if let Some(why) = orphan {
+        anyhow::bail!("nothing was replayed: {why}");
+    }
+    for sink in overwriting_sinks(plan, &stages) {
+        eprintln!(
+            "warning: sink {sink} replaces what a key holds, so a replayed record can overwrite a newer value"
+        );
+    }
+    let replayer = admin.replay(&last).await?;
+    Ok((count, Some((last, replayer))))
+}
+
+fn overwriting_sinks(plan: &Plan, stages: &BTreeSet<Name>) -> BTreeSet<Name> {
+    let replaces = |name: &str| name.contains("SET") && !name.ends_with("NX") || name == "ZADD";
+    let reached = stages
+        .iter()
+        .filter_map(|stage| plan.find(stage))
+        .flat_map(|stage| plan.downstream(stage))
+        .map(|id| &plan.nodes[id]);
+    let overwrites = |kind: &Kind| match kind {
+        Kind::Redis { write: Sink::Commands(commands), .. } => {
+            commands.iter().any(|command| replaces(command.name))
+        }
+        other => matches!(other, Kind::Redis { .. }),
+    };
+    reached.filter(|node| overwrites(&node.kind)).map(|node| node.name).collect()
+}

@@ -1,0 +1,58 @@
+//! What every command that reads a pipeline shares: its layers, and its loading.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::config::{self, Checkers, Layers, Plan, Problems};
+use crate::runtime::Exit;
+use crate::script::Pulse;
+use crate::{kafka, offline, script};
+
+#[derive(Clone, clap::Args)]
+pub struct LayerArgs {
+    /// A file to merge over the pipeline; list items are matched by name
+    #[arg(long, value_name = "FILE")]
+    overlay: Vec<PathBuf>,
+    /// Set one value, over the overlays and the ETL__ variables: stages.clean.timeout=1s
+    #[arg(long, value_name = "PATH=VALUE")]
+    set: Vec<String>,
+}
+
+impl LayerArgs {
+    pub fn load(&self, file: &Path) -> Result<Plan, Problems> {
+        let layers = Layers { overlays: self.overlay.clone(), sets: self.set.clone() };
+        config::load(
+            file,
+            &layers,
+            &Checkers { script: script::check, kafka_property: kafka::check_property },
+        )
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct PipelineArgs {
+    /// The pipeline file
+    pub file: PathBuf,
+    #[command(flatten)]
+    layers: LayerArgs,
+}
+
+impl PipelineArgs {
+    pub fn load(&self) -> Result<Plan, Problems> {
+        self.layers.load(&self.file)
+    }
+
+    /// How to name this pipeline in a command that a message suggests. A `--set` may hold a secret.
+    pub fn words(&self) -> String {
+        let overlays = self.layers.overlay.iter().map(|overlay| format!(" --overlay {}", overlay.display()));
+        [self.file.display().to_string()].into_iter().chain(overlays).collect()
+    }
+}
+
+/// For running scripts with no watchdog: one that cannot be interrupted ends the process.
+pub fn offline_pulse(plan: &Plan) -> Arc<Pulse> {
+    offline::guarded_pulse(plan.spec.runtime.startup_timeout.0, |why| {
+        eprintln!("error: {why}");
+        super::exit(Exit::Deadline as i32)
+    })
+}

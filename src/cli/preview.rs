@@ -1,0 +1,68 @@
+//! `etl preview`
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::pipeline::{PipelineArgs, offline_pulse};
+use crate::config::plan::Kind;
+use crate::config::suggest;
+use crate::model::path::Path;
+use crate::offline::preview::{Failure, Preview};
+use crate::runtime::Fatal;
+use crate::{offline, status};
+
+/// Show what some events would write, with no server
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "\
+Examples:
+  etl preview pipeline.yaml --input events.jsonl
+  echo '{\"user_id\": 7}' | etl preview pipeline.yaml --input - --key user_id")]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// A JSON Lines file, or - for standard input
+    #[arg(long, value_name = "EVENTS")]
+    input: PathBuf,
+    /// The field that gives each event's Kafka key
+    #[arg(long, value_name = "FIELD")]
+    key: Option<Path>,
+    /// The source that reads the events; by default the first
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+}
+
+pub fn main(args: &Args) -> anyhow::Result<()> {
+    let plan = Arc::new(args.pipeline.load()?);
+    let sources = &plan.spec.sources;
+    let name = args.source.as_deref().unwrap_or(&sources[0].name);
+    let source = sources.iter().find(|source| &*source.name == name).ok_or_else(|| {
+        Fatal::config(format!(
+            "no source is named `{name}`; {}",
+            suggest(name, sources.iter().map(|source| source.name.as_str()))
+        ))
+    })?;
+    let unreadable = |error| Fatal::config(format!("cannot read {}: {error}", args.input.display()));
+    let input: Box<dyn BufRead> = match args.input.to_str() {
+        Some("-") => Box::new(std::io::stdin().lock()),
+        _ => Box::new(BufReader::new(std::fs::File::open(&args.input).map_err(unreadable)?)),
+    };
+    if plan.nodes.iter().any(|node| matches!(node.kind, Kind::Lookup(_)))
+        || plan.spec.tables.values().any(|table| table.topic.is_some())
+    {
+        eprintln!(
+            "note: with no server, lookups find nothing and topics' tables are empty; a case under `tests:` can give both"
+        );
+    }
+    let setup = offline::setup(&plan, &offline_pulse(&plan), |_| None).map_err(Fatal::config)?;
+    match (Preview { setup, source, key: args.key.as_ref(), now: status::wall_now() })
+        .run(input, std::io::stdout().lock())
+    {
+        Ok(warnings) => warnings.iter().for_each(|warning| eprintln!("warning: {warning}")),
+        Err(Failure::Input(error)) => return Err(unreadable(error).into()),
+        Err(Failure::Output(error)) => return Err(error.into()),
+        Err(stopped) => return Err(stopped.into()),
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! `etl reset`
+
+use std::io::Write;
+
+use super::confirm;
+use super::pipeline::PipelineArgs;
+use crate::config::plan::{Kind, Write as Sink};
+use crate::config::spec::Start;
+use crate::runtime::admin::{Admin, Reset};
+use crate::runtime::block_on;
+
+/// Move a stopped pipeline and clear its state, or clear one stage's state
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "\
+Examples:
+  etl reset pipeline.yaml --to earliest
+  etl reset pipeline.yaml --to 2025-01-31T09:30:00Z
+  etl reset pipeline.yaml --stage per_minute")]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// earliest, latest or an RFC 3339 time
+    #[arg(long, value_name = "POSITION", required_unless_present = "stage", conflicts_with = "stage")]
+    to: Option<Start>,
+    /// Clear only this stage's state, timers and windows, and leave the sources where they are
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    /// Also drop outboxes that may not have been delivered
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn main(args: &Args) -> anyhow::Result<()> {
+    let plan = args.pipeline.load()?;
+    let name = plan.spec.name;
+    let (reset, question) = match (args.to, args.stage.clone().unwrap_or_default()) {
+        (Some(start), _) => {
+            (Reset::To(start), format!("Move {name} to {start}, and clear all of its state?"))
+        }
+        (None, stage) => {
+            (Reset::Stage(stage.clone()), format!("Clear the state of stage {stage} in {name}?"))
+        }
+    };
+    block_on(async {
+        let admin = Admin::connect(&plan).await?;
+        let topics = admin.check_reset(args.force).await?;
+        let adds_up =
+            |kind: &Kind| matches!(kind, Kind::Kafka(_) | Kind::Redis { write: Sink::Commands(_), .. });
+        for sink in plan
+            .nodes
+            .iter()
+            .filter(|node| adds_up(&node.kind) && args.to.is_some_and(|to| to != Start::Latest))
+        {
+            eprintln!(
+                "warning: sink {} keeps what it has written, so reading records a second time will double them",
+                sink.name
+            );
+        }
+        if let Some(stage) = args
+            .stage
+            .as_ref()
+            .filter(|stage| plan.find(stage).is_none_or(|id| plan.nodes[id].keying.is_none()))
+        {
+            eprintln!(
+                "warning: the file has no keyed stage named {stage}; only what an earlier one of that name left is cleared"
+            );
+        }
+        confirm(&question, args.yes)?;
+        Ok(writeln!(std::io::stdout(), "{}", admin.reset(&topics, &reset).await?)?)
+    })?
+}

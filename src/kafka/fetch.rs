@@ -1,0 +1,223 @@
+//! Reads partitions, each from a queue of its own.
+//!
+//! This uses librdkafka's C calls: they take records in batches, without an allocation for each, and
+//! they give the offset of a partition's end, which is how a task gets past transaction markers.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::Notify;
+
+use super::client::{self, Health, Plain, describe};
+use crate::config::spec;
+use crate::model::record::{Fetched, Headers};
+use crate::model::{NextOffset, TaskId};
+
+const BATCH: usize = 128;
+/// What all partitions together may have fetched ahead. Records take about three times this in memory.
+const PREFETCH: usize = 12 << 20;
+
+pub struct Fetcher {
+    consumer: Arc<BaseConsumer<Plain>>,
+}
+
+impl Fetcher {
+    /// `partitions` is the most that it may come to read at once.
+    pub fn new(spec: &spec::Kafka, group: &str, partitions: usize) -> Result<Arc<Self>, String> {
+        // The limit applies to each partition's queue. A full queue is the backpressure.
+        let ahead = (PREFETCH / partitions.max(1)).clamp(64 << 10, 2 << 20);
+        let (ahead_kb, fetch) = ((ahead >> 10).to_string(), (ahead / 2).to_string());
+        let defaults = [
+            // The library wants one in order to assign, though this client never joins.
+            ("group.id", group),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+            ("queued.max.messages.kbytes", &ahead_kb),
+            ("max.partition.fetch.bytes", &fetch),
+            ("fetch.max.bytes", "4194304"),
+            ("fetch.queue.backoff.ms", "5"),
+            // A busy partition that was left out of a fetch waits this long for the quiet ones.
+            ("fetch.wait.max.ms", "50"),
+            ("fetch.error.backoff.ms", "100"),
+            // A connection that died without a word is given up after this.
+            ("socket.timeout.ms", &(2 * spec.timeout.0.as_millis()).clamp(2_000, 300_000).to_string()),
+        ];
+        let mut settings = client::settings(spec, &defaults);
+        settings.remove("group.instance.id");
+        let consumer = settings.create_with_context(Plain { health: Health::new(spec) });
+        let consumer: Arc<BaseConsumer<Plain>> =
+            Arc::new(consumer.map_err(|error| format!("kafka: {}", describe(&error)))?);
+        let polled = consumer.clone();
+        let poll = move || loop {
+            polled.poll(Duration::from_secs(3600));
+        };
+        std::thread::Builder::new()
+            .name("kafka-fetch".into())
+            .spawn(poll)
+            .map_err(|error| error.to_string())?;
+        Ok(Arc::new(Self { consumer }))
+    }
+
+    /// Starts fetching, and notifies `wake` whenever the empty queue gets something. A partition has
+    /// one reader at a time: drop the old one first.
+    pub fn open(&self, task: TaskId, from: NextOffset, wake: Arc<Notify>) -> Result<Reader, String> {
+        let topic = CString::new(task.topic.as_str()).map_err(|error| error.to_string())?;
+        // SAFETY: the client is alive. The callback's pointer stays valid until `Drop` removes the callback.
+        let queue = unsafe {
+            let queue = sys::rd_kafka_queue_get_partition(
+                self.consumer.client().native_ptr(),
+                topic.as_ptr(),
+                task.partition,
+            );
+            let queue = NonNull::new(queue).ok_or("the partition has no queue")?;
+            sys::rd_kafka_queue_forward(queue.as_ptr(), null_mut());
+            sys::rd_kafka_queue_cb_event_enable(
+                queue.as_ptr(),
+                Some(on_ready),
+                Arc::as_ptr(&wake).cast_mut().cast(),
+            );
+            queue
+        };
+        let reader = Reader {
+            consumer: self.consumer.clone(),
+            task,
+            queue,
+            batch: Vec::with_capacity(BATCH),
+            taken: 0,
+            _wake: wake,
+        };
+        let mut list = TopicPartitionList::new();
+        let assigned = list.add_partition_offset(&task.topic, task.partition, Offset::Offset(from.0));
+        assigned
+            .and_then(|()| self.consumer.incremental_assign(&list))
+            .map(|()| reader)
+            .map_err(|error| describe(&error))
+    }
+}
+
+unsafe extern "C" fn on_ready(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
+    // SAFETY: see `Fetcher::open`.
+    unsafe { &*wake.cast::<Notify>() }.notify_one();
+}
+
+pub enum Event<'a> {
+    Record(Fetched<'a>),
+    /// There is nothing before this offset that has not been given.
+    End(NextOffset),
+    /// The next offset is not in the log, and fetching has stopped.
+    OutOfRange,
+    /// The library goes on trying.
+    Trouble(String),
+}
+
+pub struct Reader {
+    consumer: Arc<BaseConsumer<Plain>>,
+    task: TaskId,
+    queue: NonNull<sys::rd_kafka_queue_t>,
+    batch: Vec<*mut sys::rd_kafka_message_t>,
+    taken: usize,
+    _wake: Arc<Notify>,
+}
+
+// SAFETY: librdkafka's queues and messages may be used from any one thread at a time.
+unsafe impl Send for Reader {}
+
+impl Reader {
+    /// Never blocks.
+    #[inline]
+    pub fn next(&mut self) -> Option<Event<'_>> {
+        if self.taken == self.batch.len() {
+            self.refill();
+        }
+        let message = *self.batch.get(self.taken)?;
+        self.taken += 1;
+        // SAFETY: the message, and all that it points to, live until the next call on this reader.
+        unsafe {
+            let bytes = |start: *mut c_void, length| {
+                (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), length))
+            };
+            let fields = &*message;
+            Some(match Code::from(fields.err) {
+                Code::NoError => Event::Record(Fetched {
+                    offset: fields.offset,
+                    timestamp: Some(sys::rd_kafka_message_timestamp(message, null_mut()))
+                        .filter(|time| *time >= 0),
+                    key: bytes(fields.key, fields.key_len),
+                    value: bytes(fields.payload, fields.len),
+                    headers: headers(message),
+                }),
+                Code::PartitionEOF => Event::End(NextOffset(fields.offset)),
+                Code::AutoOffsetReset | Code::LogTruncation | Code::OffsetOutOfRange => Event::OutOfRange,
+                _ => Event::Trouble(
+                    CStr::from_ptr(sys::rd_kafka_message_errstr(message)).to_string_lossy().into(),
+                ),
+            })
+        }
+    }
+
+    fn release(&mut self) {
+        // SAFETY: each message came from the queue, and is destroyed once.
+        self.batch.drain(..).for_each(|message| unsafe { sys::rd_kafka_message_destroy(message) });
+        self.taken = 0;
+    }
+
+    fn refill(&mut self) {
+        self.release();
+        // SAFETY: the vector has room for `BATCH` pointers, and the call says how many it wrote. Nothing
+        // seeks or pauses this partition, which is what would make the batch call unsafe.
+        unsafe {
+            if sys::rd_kafka_queue_length(self.queue.as_ptr()) > 0 {
+                let count =
+                    sys::rd_kafka_consume_batch_queue(self.queue.as_ptr(), 0, self.batch.as_mut_ptr(), BATCH);
+                self.batch.set_len(count.max(0) as usize);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The message must be alive.
+#[inline]
+unsafe fn headers(message: *mut sys::rd_kafka_message_t) -> Headers {
+    let mut list = null_mut();
+    unsafe {
+        if Code::from(sys::rd_kafka_message_headers(message, &mut list)) != Code::NoError {
+            return Headers::default();
+        }
+        Headers::new((0..sys::rd_kafka_header_cnt(list)).map(|index| {
+            let (mut name, mut value, mut length) = (c"".as_ptr(), std::ptr::null(), 0);
+            sys::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut length);
+            (
+                CStr::from_ptr(name).to_bytes(),
+                if value.is_null() { &[][..] } else { std::slice::from_raw_parts(value.cast(), length) },
+            )
+        }))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition(&self.task.topic, self.task.partition);
+        if let Err(error) = self.consumer.incremental_unassign(&list) {
+            tracing::debug!("{} could not be unassigned: {error}", self.task);
+        }
+        // What was fetched ahead would otherwise stay in memory until the partition is read again.
+        self.refill();
+        self.release();
+        // SAFETY: the queue is alive until here. The callback runs under the queue's lock, so it cannot
+        // be running once it has been removed.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, null_mut());
+            sys::rd_kafka_queue_destroy(self.queue.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Membership of the consumer group, and the group's offsets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::{mpsc, oneshot};
+
+use super::client::{self, Health, describe, reports_health};
+use crate::config::spec;
+use crate::model::{Name, NextOffset, TaskId};
+use crate::status::{Trouble, Wait};
+
+/// On every offset that `etl` commits. It tells a lost checkpoint from taking over another tool's group.
+const MARK: &str = "etl:";
+
+pub enum Rebalance {
+    /// A rebalance has ended, and these are new here. There may be none.
+    Assigned(Vec<TaskId>),
+    /// The group waits until `done` is dropped. Tasks that are `lost` may already have a new owner.
+    Revoked { tasks: Vec<TaskId>, lost: bool, done: oneshot::Sender<()> },
+}
+
+pub struct GroupOffset {
+    pub position: NextOffset,
+    /// Whether this very pipeline committed it.
+    pub is_ours: bool,
+}
+
+pub(super) struct Context {
+    pub health: Arc<Health>,
+    events: Mutex<Option<mpsc::Sender<Rebalance>>>,
+}
+
+reports_health!(Context);
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let tasks = list
+            .elements()
+            .iter()
+            .map(|item| TaskId { topic: Name::new(item.topic()), partition: item.partition() })
+            .collect();
+        let events = self.events.lock().clone();
+        let tell = |event| events.as_ref().is_some_and(|events| events.blocking_send(event).is_ok());
+        let acknowledged = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            tell(Rebalance::Assigned(tasks));
+            consumer.incremental_assign(&TopicPartitionList::new())
+        } else {
+            let (done, stopped) = oneshot::channel();
+            if tell(Rebalance::Revoked { tasks, lost: consumer.assignment_lost(), done }) {
+                let _ = stopped.blocking_recv();
+            }
+            consumer.incremental_unassign(&TopicPartitionList::new())
+        };
+        if let Err(error) = acknowledged {
+            tracing::debug!("a rebalance could not be acknowledged: {error}");
+        }
+    }
+}
+
+/// The client for the group, and for every question about topics.
+pub struct Kafka {
+    pub(super) consumer: Arc<BaseConsumer<Context>>,
+    pub(super) health: Arc<Health>,
+    pub(super) spec: spec::Kafka,
+    group: String,
+    mark: String,
+    leaving: Arc<AtomicBool>,
+    left: Mutex<Option<oneshot::Receiver<()>>>,
+}
+
+impl Kafka {
+    /// Does not join the group yet.
+    pub fn new(spec: &spec::Kafka, group: &str, pipeline: Name) -> Result<Arc<Self>, String> {
+        let defaults = [
+            ("group.id", group),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("enable.auto.commit", "false"),
+            // How long a killed process keeps its partitions.
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "1000"),
+            // How soon the group notices new partitions.
+            ("topic.metadata.refresh.interval.ms", "5000"),
+        ];
+        let health = Health::new(spec);
+        let context = Context { health: health.clone(), events: Mutex::default() };
+        let consumer = client::settings(spec, &defaults).create_with_context(context);
+        let consumer: Arc<BaseConsumer<Context>> =
+            Arc::new(consumer.map_err(|error| format!("kafka: {}", describe(&error)))?);
+        let (leaving, (has_left, left)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
+        let (polled, is_leaving) = (consumer.clone(), leaving.clone());
+        let poll = move || {
+            while !is_leaving.load(Relaxed) || !polled.closed() {
+                polled.poll(Duration::from_millis(if is_leaving.load(Relaxed) { 10 } else { 250 }));
+            }
+            let _ = has_left.send(());
+        };
+        // Dropping a consumer blocks for as long as a dead broker likes, so it lives until the process ends.
+        std::mem::forget(consumer.clone());
+        std::thread::Builder::new()
+            .name("kafka-group".into())
+            .spawn(poll)
+            .map_err(|error| error.to_string())?;
+        let (group, mark) = (group.into(), format!("{MARK}{pipeline}"));
+        Ok(Arc::new(Self {
+            consumer,
+            health,
+            spec: spec.clone(),
+            group,
+            mark,
+            leaving,
+            left: Some(left).into(),
+        }))
+    }
+
+    /// A trouble with the group, with the cause if librdkafka knows one.
+    pub fn group_trouble(&self, message: String) -> Trouble {
+        self.health
+            .explain(Trouble::new(format!("consumer group {} on {}", self.group, self.health.what), message))
+    }
+
+    pub fn trouble(&self, message: String) -> Trouble {
+        self.health.trouble(message)
+    }
+
+    pub fn join(&self, topics: &[Name]) -> Result<mpsc::Receiver<Rebalance>, String> {
+        let (events, rebalances) = mpsc::channel(4);
+        *self.consumer.context().events.lock() = Some(events);
+        let topics: Vec<_> = topics.iter().map(|topic| topic.as_str()).collect();
+        self.consumer.subscribe(&topics).map(|()| rebalances).map_err(|error| describe(&error))
+    }
+
+    /// Why the client has given up for good, as it does when another takes its `group.instance.id`.
+    pub fn fatal_error(&self) -> Option<String> {
+        self.consumer.client().fatal_error().map(|(_, reason)| reason)
+    }
+
+    /// Leaves the group, so that the others need not wait for this process's session to end.
+    pub async fn leave(&self, wait: &Wait) -> Result<(), Trouble> {
+        *self.consumer.context().events.lock() = None;
+        self.leaving.store(true, Relaxed);
+        let consumer = self.consumer.clone();
+        self.health.blocking(wait, move |_| consumer.close_queue()).await?;
+        let Some(left) = self.left.lock().take() else { return Ok(()) };
+        wait.within(&self.health.what, self.health.limit, left).await.map(drop)
+    }
+
+    pub async fn group_offset(&self, wait: &Wait, task: TaskId) -> Result<Option<GroupOffset>, Trouble> {
+        let (consumer, mark) = (self.consumer.clone(), self.mark.clone());
+        let ask = move |timeout| {
+            let mut list = TopicPartitionList::new();
+            list.add_partition(&task.topic, task.partition);
+            let list = consumer.committed_offsets(list, timeout)?;
+            let Some(item) = list.find_partition(&task.topic, task.partition) else { return Ok(None) };
+            item.error()?;
+            let Offset::Offset(offset) = item.offset() else { return Ok(None) };
+            // Another tool's metadata need not be text, and the library's accessor panics on that.
+            // SAFETY: the list is alive and has this one element, whose metadata has the length given.
+            let is_ours = unsafe {
+                let item = &*(*list.ptr()).elems;
+                item.metadata_size == mark.len()
+                    && std::slice::from_raw_parts(item.metadata.cast::<u8>(), mark.len()) == mark.as_bytes()
+            };
+            Ok(Some(GroupOffset { position: NextOffset(offset), is_ours }))
+        };
+        self.health.blocking(wait, ask).await
+    }
+
+    /// The broker takes these only from a current member, or while the group is empty.
+    pub async fn commit(&self, wait: &Wait, positions: Vec<(TaskId, NextOffset)>) -> Result<(), Trouble> {
+        let (consumer, mark) = (self.consumer.clone(), self.mark.clone());
+        let commit = move |_| {
+            let mut list = TopicPartitionList::new();
+            for (task, position) in positions {
+                let mut item = list.add_partition(&task.topic, task.partition);
+                item.set_offset(Offset::Offset(position.0))?;
+                item.set_metadata(&mark);
+            }
+            consumer.commit(&list, CommitMode::Sync)
+        };
+        self.health.blocking(wait, commit).await
+    }
+
+    pub async fn member_count(&self, wait: &Wait) -> Result<usize, Trouble> {
+        let (consumer, group) = (self.consumer.clone(), self.group.clone());
+        let count = move |timeout| -> Result<usize, KafkaError> {
+            Ok(consumer
+                .fetch_group_list(Some(&group), timeout)?
+                .groups()
+                .iter()
+                .map(|group| group.members().len())
+                .sum())
+        };
+        self.health.blocking(wait, count).await
+    }
+}

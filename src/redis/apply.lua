@@ -1,0 +1,61 @@
+-- Shared by the commit and by outbox delivery, each of which is appended to this.
+--
+-- A list of commands is flat: a word count, then that many words, and so on. A negative count chains a
+-- command to the one before it. Scripts do not roll back, so all that could refuse is checked first.
+
+local call, try, unpack = redis.call, redis.pcall, unpack
+
+local function denial(name)
+  return redis.error_reply("NOPERM this user may not run " .. name .. ", or not on one of these keys")
+end
+
+-- An unknown command or a wrong number of arguments is the command's own fault, and fails later.
+local function is_denied(...)
+  local is_valid, is_allowed = pcall(redis.acl_check_cmd, ...)
+  return is_valid and not is_allowed
+end
+
+-- Only a pattern for every key matches the empty key, so one check with it can stand for all.
+local function check_permissions(list)
+  local on_any_key, at, size = {}, 1, #list
+  while at < size do
+    local count, name = list[at], list[at + 1]
+    if count < 0 then count = -count end
+    if on_any_key[name] == nil then
+      local is_valid, is_allowed = pcall(redis.acl_check_cmd, name, "", unpack(list, at + 3, at + count))
+      on_any_key[name] = is_valid and is_allowed or false
+    end
+    if not on_any_key[name] and is_denied(unpack(list, at + 1, at + count)) then return denial(name) end
+    at = at + count + 1
+  end
+end
+
+-- Rejected commands are not known beforehand, so they can take the stream past its limit, once.
+local function check_room(stream, limit, adding)
+  local length = call("XLEN", stream)
+  if adding >= 0 and length > 0 and length + adding > limit then
+    return redis.error_reply("FULL " .. stream .. " is full, with " .. length
+      .. " entries: mend their cause, then run `etl dead-letters replay` or `purge`")
+  end
+end
+
+-- Runs the commands from number `first` on, and adds to `rejected` the number and the error of each
+-- that Redis refuses. Gives the number of the command at which a migrating slot stopped it, if one did.
+local function apply(list, first, rejected)
+  local at, size, number, failed = 1, #list, 0, false
+  while at < size do
+    local count = list[at]
+    if count < 0 then count = -count else failed = false end
+    if number >= first and not failed then
+      local reply = try(unpack(list, at + 1, at + count))
+      if type(reply) == "table" and reply.err then
+        local problem = reply.err
+        if problem:find("non.local key") or problem:find("migrat") then return number end
+        failed = true
+        rejected[#rejected + 1] = number
+        rejected[#rejected + 1] = problem
+      end
+    end
+    at, number = at + count + 1, number + 1
+  end
+end

@@ -1,0 +1,24 @@
+-- Takes a task over by raising its epoch. The server's clock keeps the new epoch from being one that was
+-- used before, even where a failover has lost it.
+-- KEYS: the task's hash. ARGV: the mode, the highest epoch that the caller knows, the format version, the
+-- topic's id, and where a new checkpoint starts.
+
+local task, mode = KEYS[1], ARGV[1]
+local stored = redis.call("HMGET", task, "epoch", "seq", "fields")
+local length = redis.call("HLEN", task)
+
+if mode == "existing" and length == 0 or mode == "new" and length > 0 then return { "changed" } end
+if mode == "existing" and length ~= tonumber(stored[3]) then return { "damaged" } end
+
+local time = redis.call("TIME")
+local highest = math.max(tonumber(stored[1]) or 0, tonumber(ARGV[2]))
+local epoch = string.format("%.0f", math.max(highest + 1, time[1] * 1000000 + time[2]))
+
+if mode == "existing" then
+  redis.call("HSET", task, "epoch", epoch, "topic_id", ARGV[4])
+  return { "claimed", epoch, stored[1], stored[2] }
+end
+if length > 0 then redis.call("UNLINK", task) end
+redis.call("HSET", task, "v", ARGV[3], "epoch", epoch, "seq", "0", "topic_id", ARGV[4], "offset", ARGV[5],
+  "rest", "0", "outbox", "", "reply", "", "fields", "9")
+return { "claimed", epoch, "0", "0" }

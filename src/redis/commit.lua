@@ -1,0 +1,67 @@
+-- One commit: a task's outputs, and its position, state and outbox, all or nothing.
+-- KEYS: the task's hash; and, except on Cluster, the dead-letter stream.
+
+local task, stream = KEYS[1], KEYS[2]
+local epoch, sequence = tonumber(ARGV[1]), tonumber(ARGV[2])
+local offset, rest, outbox = ARGV[3], ARGV[4], ARGV[5]
+
+local stored = call("HMGET", task, "epoch", "seq", "reply")
+local stored_epoch, stored_sequence = tonumber(stored[1]), tonumber(stored[2])
+if not stored_epoch or not stored_sequence then return { "missing" } end
+if stored_epoch > epoch then return { "fenced" } end
+if stored_epoch == epoch and stored_sequence == sequence then
+  -- A write, so that a WAIT after this retry covers the first attempt.
+  call("HSET", task, "seq", ARGV[2])
+  return { "applied", cmsgpack.unpack(stored[3]) }
+end
+if stored_epoch < epoch or stored_sequence ~= sequence - 1 then return { "rolled back" } end
+
+local commands, puts, deletes = cmsgpack.unpack(ARGV[6]), cmsgpack.unpack(ARGV[7]), cmsgpack.unpack(ARGV[8])
+for _, own in ipairs({ { "HSET", task, "", "" }, { "HDEL", task, "" }, { "HLEN", task } }) do
+  if is_denied(unpack(own)) then return denial(own[1]) end
+end
+if #commands > 0 then
+  if is_denied("XADD", stream, "*", "", "") then return denial("XADD") end
+  local refusal = check_permissions(commands) or check_room(stream, tonumber(ARGV[9]), tonumber(ARGV[10]))
+  if refusal then return refusal end
+end
+
+-- ARGV[11] lists each author's sink, topic, partition and whether it keeps dead letters. ARGV[12] has
+-- ten bytes for each command: its author's place in that list, and its offset.
+local function bury(rejected)
+  local authors, at, number = cmsgpack.unpack(ARGV[11]), 1, 0
+  local function words()
+    local count = math.abs(commands[at])
+    at, number = at + count + 1, number + 1
+    return { unpack(commands, at - count, at - 1) }
+  end
+  for index = 1, #rejected, 2 do
+    while number < rejected[index] do
+      at, number = at + math.abs(commands[at]) + 1, number + 1
+    end
+    local author, origin = struct.unpack(">I2i8", ARGV[12], 10 * number + 1)
+    local chain = { words() }
+    while commands[at] and commands[at] < 0 do chain[#chain + 1] = words() end
+    local sink, topic, partition, keeps = unpack(authors, 4 * author + 1, 4 * author + 4)
+    if keeps == "1" then
+      try("XADD", stream, "*", "v", "1", "stage", sink, "error", rejected[index + 1], "topic", topic,
+        "partition", partition, "offset", string.format("%.0f", origin), "task", ARGV[13], "kind", "command",
+        "payload", cjson.encode(chain), "resume", "")
+    end
+  end
+end
+
+local function in_runs(name, list)
+  for first = 1, #list, 4000 do
+    call(name, task, unpack(list, first, math.min(first + 3999, #list)))
+  end
+end
+
+local rejected = {}
+apply(commands, 0, rejected)
+if #rejected > 0 then bury(rejected) end
+in_runs("HDEL", deletes)
+in_runs("HSET", puts)
+if #deletes + #puts > 0 then call("HSET", task, "fields", call("HLEN", task)) end
+call("HSET", task, "seq", ARGV[2], "offset", offset, "rest", rest, "outbox", outbox, "reply", cmsgpack.pack(rejected))
+return { "applied", rejected }

@@ -1,0 +1,107 @@
+//! The dead-letter stream, `etl:<name>:dead`.
+
+use bytes::Bytes;
+
+use super::deliver::Marker;
+use super::exchange::Replicas;
+use super::slots::slot;
+use super::{Home, Request};
+use crate::model::TaskId;
+use crate::model::dead_letter::DeadLetter;
+use crate::model::outbox::Outbox;
+use crate::model::packed::Packed;
+use crate::model::wire;
+use crate::status::{Limit, Wait};
+
+/// An entry's id, and what it holds.
+pub type Entry = (String, wire::Result<DeadLetter>);
+
+impl Home {
+    pub fn dead_key(&self) -> Bytes {
+        self.key("dead")
+    }
+
+    /// Adds the commands that write these dead letters and remove the replayed, and gives the growth.
+    pub(super) fn pack_dead_letters(
+        &self,
+        dead: &[DeadLetter],
+        replayed: &[String],
+        into: &mut Packed,
+    ) -> i64 {
+        let key = self.dead_key();
+        for id in replayed {
+            into.push_integer(3);
+            [b"XDEL", &*key, id.as_bytes()].iter().for_each(|word| into.push(word));
+        }
+        for letter in dead {
+            let fields = letter.fields();
+            into.push_integer(3 + 2 * fields.len() as i16);
+            [b"XADD", &*key, b"*"].iter().for_each(|word| into.push(word));
+            for (name, value) in fields {
+                into.push(name.as_bytes());
+                into.push(&value);
+            }
+        }
+        dead.len() as i64 - replayed.len() as i64
+    }
+
+    /// Delivers an outbox's dead letters, where the commit could not write them itself.
+    pub async fn deliver_dead_letters(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        task: TaskId,
+        outbox: &Outbox,
+        max_entries: usize,
+    ) {
+        let mut commands = Packed::default();
+        let adding = self.pack_dead_letters(&outbox.dead, &outbox.replayed, &mut commands);
+        let marker =
+            Marker { pipeline: self.pipeline, sender: format!("{task} dead").into(), tag: outbox.tag };
+        let request = marker.request(Some(slot(&self.dead_key())), vec![self.dead_key()], commands);
+        self.redis
+            .call_one(wait, limit, request.number(max_entries).number(adding), Replicas::Configured)
+            .await;
+    }
+
+    /// Up to `count` entries after `after`, up to and including `until`.
+    pub async fn dead_letters(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        after: Option<&str>,
+        until: &str,
+        count: usize,
+    ) -> Vec<Entry> {
+        let from = after.map_or("-".into(), |id| format!("({id}"));
+        let request = Request::new("XRANGE")
+            .key(self.dead_key())
+            .args([from, until.into(), "COUNT".into()])
+            .number(count);
+        let entry = |entry: &super::Reply| {
+            let fields: Vec<_> =
+                entry.item(1).pairs().map(|(name, value)| (name.bytes(), value.bytes())).collect();
+            (entry.item(0).text().into(), DeadLetter::from_fields(&fields))
+        };
+        self.redis.call(wait, limit, request).await.items().iter().map(entry).collect()
+    }
+
+    /// How many entries there are, and the id of the newest.
+    pub async fn dead_letter_count(&self, wait: &Wait, limit: Limit) -> (u64, Option<String>) {
+        let requests = [
+            Request::new("XLEN").key(self.dead_key()),
+            Request::new("XREVRANGE").key(self.dead_key()).args(["+", "-", "COUNT", "1"]),
+        ];
+        let replies = self.redis.call_all(wait, limit, &requests, Replicas::None).await;
+        (
+            replies[0].integer().unwrap_or(0) as u64,
+            replies[1].items().first().map(|entry| entry.item(0).text().into()),
+        )
+    }
+
+    pub async fn remove_dead_letters(&self, wait: &Wait, limit: Limit, ids: Vec<String>) {
+        if !ids.is_empty() {
+            self.redis.call(wait, limit, Request::new("XDEL").key(self.dead_key()).args(ids)).await;
+        }
+    }
+}

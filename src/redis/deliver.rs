@@ -1,0 +1,161 @@
+//! Delivers an outbox's commands to a Redis: once, behind markers, or as plain commands.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+
+use super::exchange::Replicas;
+use super::request::Script;
+use super::slots::{self, slot};
+use super::{Redis, Reply, Request};
+use crate::config::spec::Delivery;
+use crate::model::commands::{Command, Commands};
+use crate::model::outbox::Tag;
+use crate::model::packed::Packed;
+use crate::model::{Name, TaskId};
+use crate::status::{Limit, Wait};
+
+static DELIVER: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("deliver.lua"))));
+
+/// The places in a batch of the outputs that were refused for their own faults, each with the error.
+pub type Rejections = Vec<(usize, String)>;
+
+/// Reads a script's reply. `place` turns a command's number in the script into its place in the batch.
+pub fn rejections(reply: &Reply, place: impl Fn(usize) -> usize) -> Rejections {
+    let rejection = |(number, error): (&Reply, &Reply)| {
+        (place(number.integer().unwrap_or(0) as usize), String::from_utf8_lossy(error.bytes()).into())
+    };
+    reply.item(1).pairs().map(rejection).collect()
+}
+
+/// What tells a repeat from a new delivery.
+pub struct Marker {
+    pub pipeline: Name,
+    pub sender: Bytes,
+    pub tag: Tag,
+}
+
+impl Marker {
+    /// On Cluster the marker is in the writes' own slot, and their keys are declared, so that a slot in
+    /// migration refuses the script whole.
+    pub fn request(&self, slot: Option<u16>, mut keys: Vec<Bytes>, commands: Packed) -> Request {
+        keys.insert(0, markers_key(self.pipeline, slot).into());
+        Request::script(&DELIVER, keys)
+            .arg(self.sender.clone())
+            .number(self.tag.epoch.0)
+            .number(self.tag.sequence)
+            .arg(commands.finish())
+    }
+}
+
+fn markers_key(pipeline: Name, slot: Option<u16>) -> String {
+    match slot {
+        Some(slot) => format!("etl:{pipeline}:marks:{{{}}}", slots::tag(slot)),
+        None => format!("etl:{pipeline}:marks"),
+    }
+}
+
+impl Redis {
+    /// The hash that has the markers of the deliveries to a key.
+    pub fn markers_of(&self, pipeline: Name, key: &[u8]) -> String {
+        markers_key(pipeline, self.spec.is_cluster().then(|| slot(key)))
+    }
+
+    pub async fn deliver(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        (pipeline, task, tag): (Name, TaskId, Tag),
+        commands: &Commands,
+    ) -> Rejections {
+        let commands: Vec<_> = commands.iter().collect();
+        let mut rejected = match self.spec.delivery {
+            Delivery::ExactlyOnce => {
+                // Two names may lead to one server, and each has its own part of the outbox.
+                let marker = Marker { pipeline, sender: format!("{task} {}", self.name).into(), tag };
+                self.deliver_once(wait, limit, &marker, &commands).await
+            }
+            Delivery::AtLeastOnce => self.deliver_plainly(wait, limit, &commands).await,
+        };
+        rejected.sort();
+        rejected
+    }
+
+    async fn deliver_once(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        marker: &Marker,
+        commands: &[Command<'_>],
+    ) -> Rejections {
+        let mut parts: BTreeMap<Option<u16>, Vec<usize>> = BTreeMap::new();
+        for (place, command) in commands.iter().enumerate() {
+            parts.entry(self.spec.is_cluster().then(|| slot(command.key()))).or_default().push(place);
+        }
+        let request = |(slot, places): (&Option<u16>, &Vec<usize>)| {
+            let (mut packed, mut keys) = (Packed::default(), Vec::new());
+            for command in places.iter().map(|place| commands[*place]) {
+                command.pack(&mut packed);
+                if slot.is_some() && command.words().next() != Some(b"PUBLISH") {
+                    keys.push(command.key());
+                }
+            }
+            keys.sort_unstable();
+            keys.dedup();
+            marker.request(*slot, keys.into_iter().map(Bytes::copy_from_slice).collect(), packed)
+        };
+        let requests: Vec<_> = parts.iter().map(request).collect();
+        let replies = self.call_all(wait, limit, &requests, Replicas::Configured).await;
+        let part = |(reply, places): (&Reply, &Vec<usize>)| {
+            rejections(reply, |number| places[number.min(places.len() - 1)])
+        };
+        replies.iter().zip(parts.values()).flat_map(part).collect()
+    }
+
+    /// Goes in waves: a chained command, and all after it on its key, wait until the command that
+    /// it follows is known to have been accepted.
+    async fn deliver_plainly(&self, wait: &Wait, limit: Limit, commands: &[Command<'_>]) -> Rejections {
+        let mut rejected = Rejections::new();
+        let mut pending: Vec<_> = (0..commands.len()).collect();
+        // By key: whether its last chain's first command was accepted.
+        let mut is_hash: HashMap<&[u8], bool> = HashMap::new();
+        while !pending.is_empty() {
+            let (mut wave, mut held) = (Vec::new(), std::collections::HashSet::new());
+            pending.retain(|place| {
+                let (command, key) = (commands[*place], commands[*place].key());
+                if held.contains(key) {
+                    return true;
+                }
+                match (command.is_chained(), is_hash.get(key)) {
+                    (true, None) => return held.insert(key),
+                    (true, Some(false)) => return false,
+                    (false, Some(false)) => drop(is_hash.remove(key)),
+                    _ => {}
+                }
+                wave.push(*place);
+                false
+            });
+            let request = |place: &usize| {
+                let mut words = commands[*place].words().map(Bytes::copy_from_slice);
+                Request::named(words.next().unwrap_or_default())
+                    .key(words.next().unwrap_or_default())
+                    .args(words)
+                    .may_fail()
+            };
+            let replies = self
+                .call_all(wait, limit, &wave.iter().map(request).collect::<Vec<_>>(), Replicas::Configured)
+                .await;
+            for (place, reply) in wave.into_iter().zip(replies) {
+                if commands.get(place + 1).is_some_and(|next| next.is_chained()) {
+                    is_hash.insert(commands[place].key(), !matches!(reply, Reply::Error(_)));
+                }
+                if let Reply::Error(error) = reply {
+                    rejected.push((place, error));
+                }
+            }
+        }
+        rejected
+    }
+}

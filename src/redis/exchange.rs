@@ -1,0 +1,342 @@
+//! Gets requests answered: routes them, follows redirections, loads scripts, waits for replicas, and
+//! tells the world's faults from a command's own.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
+
+use super::pool::{Lease, Pool};
+use super::slots::slot;
+use super::{Redis, Reply, Request};
+use crate::config::redis_url::{Address, Deployment};
+use crate::model::units::show_duration;
+use crate::status::{Limit, Trouble, Wait};
+
+/// Errors that say nothing against the command, and the setting that bears on each.
+const WORLD_FAULTS: [(&str, &str); 14] = [
+    ("OOM", "maxmemory on the server"),
+    ("FULL", "dead_letters.max_entries"),
+    ("NOPERM", "the user's ACL on the server"),
+    ("NOREPLICAS", "min-replicas-to-write on the server"),
+    ("READONLY", ""),
+    ("LOADING", ""),
+    ("NOAUTH", ""),
+    ("BUSY ", ""),
+    ("MASTERDOWN", ""),
+    ("CLUSTERDOWN", ""),
+    ("TRYAGAIN", ""),
+    ("MISCONF", ""),
+    ("UNBLOCKED", ""),
+    ("ERR max number of clients", "maxclients on the server"),
+];
+const MAX_REDIRECTIONS: usize = 4;
+const RECOUNT_REPLICAS: Duration = Duration::from_secs(5);
+
+/// How many replicas must have a request's writes before it counts as answered.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replicas {
+    None,
+    /// `min_replicas`
+    Configured,
+    /// As configured, but at least one where the server has any.
+    AtLeastOneIfAny,
+}
+
+enum Outcome {
+    Answered(Reply),
+    Redirected { to: Address, asking: bool },
+    Failed(Trouble),
+}
+
+/// A request's place, and whether it must follow `ASKING`.
+type Routed = (usize, bool);
+
+impl Redis {
+    /// One attempt at one request.
+    pub async fn attempt(&self, wait: &Wait, limit: Limit, request: &Request) -> Result<Reply, Trouble> {
+        let mut outcomes =
+            self.attempt_all(wait, limit, std::slice::from_ref(request), vec![0], Replicas::None).await;
+        outcomes.pop().map_or_else(|| Err(self.trouble("no reply")), |(_, outcome)| outcome)
+    }
+
+    /// Tries until the request is answered.
+    pub async fn call(&self, wait: &Wait, limit: Limit, request: Request) -> Reply {
+        self.call_one(wait, limit, request, Replicas::None).await
+    }
+
+    pub(super) async fn call_one(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        request: Request,
+        replicas: Replicas,
+    ) -> Reply {
+        self.call_all(wait, limit, &[request], replicas).await.pop().unwrap_or_default()
+    }
+
+    /// Tries until every request is answered. After one fails, the later ones on its key are sent
+    /// again too, so that they still come after it.
+    pub(super) async fn call_all(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        requests: &[Request],
+        replicas: Replicas,
+    ) -> Vec<Reply> {
+        let mut replies = vec![Reply::Nil; requests.len()];
+        let mut pending: Vec<_> = (0..requests.len()).collect();
+        while !pending.is_empty() {
+            let outcomes =
+                self.attempt_all(wait, limit, requests, std::mem::take(&mut pending), replicas).await;
+            let (mut failed_keys, mut first_trouble) = (HashSet::new(), None);
+            for (index, outcome) in outcomes {
+                match outcome {
+                    Ok(reply) if failed_keys.is_empty() || !failed_keys.contains(&requests[index].key) => {
+                        replies[index] = reply
+                    }
+                    outcome => {
+                        first_trouble = first_trouble.or(outcome.err());
+                        failed_keys.insert(&requests[index].key);
+                        pending.push(index);
+                    }
+                }
+            }
+            match first_trouble {
+                // A slot that is moving is no stall until it has taken as long as a request may.
+                Some(trouble) if trouble.message.starts_with("TRYAGAIN") && wait.elapsed() < limit.time => {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+                Some(trouble) => wait.retry(trouble).await,
+                None => {}
+            }
+        }
+        replies
+    }
+
+    /// Gives each chosen request's outcome, in order.
+    async fn attempt_all(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        requests: &[Request],
+        chosen: Vec<usize>,
+        replicas: Replicas,
+    ) -> Vec<(usize, Result<Reply, Trouble>)> {
+        let mut done = Vec::with_capacity(chosen.len());
+        let mut routes = match self.route(wait, requests, &chosen).await {
+            Ok(routes) => routes,
+            Err(trouble) => return chosen.into_iter().map(|index| (index, Err(trouble.clone()))).collect(),
+        };
+        for round in 1.. {
+            let sent = routes
+                .iter()
+                .map(|(address, routed)| self.attempt_on(address, wait, limit, requests, routed, replicas));
+            let outcomes = futures_util::future::join_all(sent).await;
+            let mut next: BTreeMap<Address, Vec<Routed>> = BTreeMap::new();
+            for ((index, _), outcome) in routes.values().flatten().zip(outcomes.into_iter().flatten()) {
+                if !matches!(outcome, Outcome::Answered(_) | Outcome::Redirected { asking: true, .. }) {
+                    self.slots.doubt();
+                }
+                match outcome {
+                    Outcome::Answered(reply) => done.push((*index, Ok(reply))),
+                    Outcome::Failed(trouble) => done.push((*index, Err(trouble))),
+                    Outcome::Redirected { to, asking } if round < MAX_REDIRECTIONS => {
+                        next.entry(to).or_default().push((*index, asking))
+                    }
+                    Outcome::Redirected { .. } => done
+                        .push((*index, Err(self.trouble("TRYAGAIN the nodes disagree on who has a slot")))),
+                }
+            }
+            if next.is_empty() {
+                break;
+            }
+            routes = next;
+        }
+        done.sort_by_key(|(index, _)| *index);
+        done
+    }
+
+    async fn route(
+        &self,
+        wait: &Wait,
+        requests: &[Request],
+        chosen: &[usize],
+    ) -> Result<BTreeMap<Address, Vec<Routed>>, Trouble> {
+        let only = match self.spec.url.deployment {
+            Deployment::Standalone => self.spec.url.addresses[0].clone(),
+            Deployment::Sentinel { .. } => self.primary(wait).await?,
+            Deployment::Cluster => {
+                let layout = self.layout(wait).await?;
+                let mut routes: BTreeMap<&Address, Vec<Routed>> = BTreeMap::new();
+                for index in chosen {
+                    let slot = slot(&requests[*index].key);
+                    let owner = layout
+                        .owner(slot)
+                        .ok_or_else(|| self.trouble(format!("CLUSTERDOWN no node serves slot {slot}")));
+                    routes
+                        .entry(owner.inspect_err(|_| self.slots.doubt())?)
+                        .or_default()
+                        .push((*index, false));
+                }
+                return Ok(routes.into_iter().map(|(address, routed)| (address.clone(), routed)).collect());
+            }
+        };
+        Ok([(only, chosen.iter().map(|index| (*index, false)).collect())].into())
+    }
+
+    async fn attempt_on(
+        &self,
+        address: &Address,
+        wait: &Wait,
+        limit: Limit,
+        requests: &[Request],
+        routed: &[Routed],
+        replicas: Replicas,
+    ) -> Vec<Outcome> {
+        let pool = self.pool(address);
+        let exchange = async {
+            let mut lease = pool.lease(wait).await?;
+            let mut replies = send(&mut lease, wait, limit, requests, routed).await?;
+            let is_unloaded =
+                |reply: &Reply| matches!(reply, Reply::Error(error) if error.starts_with("NOSCRIPT"));
+            if let Some(script) =
+                replies.iter().position(is_unloaded).and_then(|at| requests[routed[at].0].script)
+            {
+                // Every script here drops repeats, so all can simply be sent again.
+                let loaded = lease
+                    .send(wait, limit, vec![&Request::new("SCRIPT").arg("LOAD").arg(script.code)])
+                    .await?;
+                if let [Reply::Error(error)] = &loaded[..] {
+                    return Err(Trouble::new(
+                        pool.what.clone(),
+                        format!("cannot load a script, which takes Redis 7 or later: {error}"),
+                    ));
+                }
+                replies = send(&mut lease, wait, limit, requests, routed).await?;
+            }
+            if replies.iter().any(|reply| matches!(reply, Reply::Error(error) if error.starts_with("READONLY") || error.starts_with("NOAUTH"))) {
+                lease.discard();
+            } else if replies.iter().any(|reply| !matches!(reply, Reply::Error(_))) {
+                self.await_replicas(&pool, &mut lease, wait, limit, replicas).await?;
+            }
+            Ok(replies)
+        };
+        let replies = pool.retired.run_until_cancelled(exchange).await;
+        match replies.unwrap_or_else(|| Err(Trouble::new(pool.what.clone(), "it is no longer a primary"))) {
+            Ok(replies) => replies
+                .into_iter()
+                .zip(routed)
+                .map(|(reply, (index, _))| self.judge(&pool, &requests[*index], reply))
+                .collect(),
+            Err(trouble) => routed.iter().map(|_| Outcome::Failed(trouble.clone())).collect(),
+        }
+    }
+
+    fn judge(&self, pool: &Pool, request: &Request, reply: Reply) -> Outcome {
+        let Reply::Error(error) = &reply else { return Outcome::Answered(reply) };
+        if let [kind @ ("MOVED" | "ASK"), _, target] = error.split(' ').collect::<Vec<_>>()[..] {
+            let target = if target.starts_with(':') {
+                format!("{}{target}", pool.address.host)
+            } else {
+                target.into()
+            };
+            return match Address::parse(&target, 6379).filter(|_| self.spec.is_cluster()) {
+                Some(to) => Outcome::Redirected { to, asking: kind == "ASK" },
+                None => Outcome::Failed(
+                    Trouble::new(pool.what.clone(), super::inspect::IS_A_CLUSTER_NODE).refusal(),
+                ),
+            };
+        }
+        let fault = WORLD_FAULTS.iter().find(|(prefix, _)| error.starts_with(prefix));
+        if fault.is_none() && request.may_fail {
+            return Outcome::Answered(reply);
+        }
+        // The server's words may quote a key, which is a record's content.
+        let error = error.split(" script: ").next().unwrap_or_default();
+        let error = if error.starts_with("NOPERM") && error.ends_with("' key") {
+            "NOPERM this user may not touch one of the keys"
+        } else {
+            error
+        };
+        let trouble = match error.strip_prefix("FULL ") {
+            Some(why) => Trouble::new(format!("dead-letter stream on {}", pool.what), why),
+            None => Trouble::new(pool.what.clone(), error),
+        };
+        Outcome::Failed(match fault {
+            Some((_, setting)) if !setting.is_empty() => trouble.governed_by(setting),
+            _ => trouble,
+        })
+    }
+
+    async fn await_replicas(
+        &self,
+        pool: &Pool,
+        lease: &mut Lease<'_>,
+        wait: &Wait,
+        limit: Limit,
+        replicas: Replicas,
+    ) -> Result<(), Trouble> {
+        let needed = match (replicas, self.spec.min_replicas) {
+            (Replicas::AtLeastOneIfAny, 0) => has_replicas(pool, lease, wait, limit).await?.into(),
+            (Replicas::None, _) => 0,
+            (_, configured) => configured,
+        };
+        if needed == 0 {
+            return Ok(());
+        }
+        // The server gives up a little before our own deadline, so that the stall can say why.
+        let time = (limit.time * 3 / 4).max(Duration::from_millis(1));
+        let replies = lease
+            .send(wait, limit, vec![&Request::new("WAIT").number(needed).number(time.as_millis())])
+            .await?;
+        let message = match &replies[..] {
+            [Reply::Integer(have)] if *have >= needed.into() => return Ok(()),
+            [Reply::Integer(have)] => {
+                format!("only {have} of {needed} replicas had the write within {}", show_duration(time))
+            }
+            other => format!("WAIT for replicas failed: {other:?}"),
+        };
+        *pool.replicas.lock() = None;
+        Err(Trouble::new(pool.what.clone(), message)
+            .governed_by(&format!("redis.{}.min_replicas", self.name))
+            .overdue())
+    }
+}
+
+async fn send(
+    lease: &mut Lease<'_>,
+    wait: &Wait,
+    limit: Limit,
+    requests: &[Request],
+    routed: &[Routed],
+) -> Result<Vec<Reply>, Trouble> {
+    let asking = Request::new("ASKING");
+    let mut sent = Vec::with_capacity(routed.len());
+    for (index, asks) in routed {
+        sent.extend(asks.then_some(&asking));
+        sent.push(&requests[*index]);
+    }
+    let mut replies = lease.send(wait, limit, sent).await?.into_iter();
+    Ok(routed.iter().filter_map(|(_, asks)| replies.nth(usize::from(*asks))).collect())
+}
+
+async fn has_replicas(
+    pool: &Pool,
+    lease: &mut Lease<'_>,
+    wait: &Wait,
+    limit: Limit,
+) -> Result<bool, Trouble> {
+    if let Some((known, _)) = pool.replicas.lock().filter(|(_, asked)| asked.elapsed() < RECOUNT_REPLICAS) {
+        return Ok(known);
+    }
+    let info = Reply::List(lease.send(wait, limit, vec![&Request::new("INFO").arg("replication")]).await?);
+    let has_any = match info.item(0) {
+        // A user without INFO can still see whether any replica answers.
+        Reply::Error(_) => matches!(
+            lease.send(wait, limit, vec![&Request::new("WAIT").arg("1").arg("20")]).await?[..],
+            [Reply::Integer(1..)]
+        ),
+        info => info.text().contains("state=online"),
+    };
+    *pool.replicas.lock() = Some((has_any, Instant::now()));
+    Ok(has_any)
+}

@@ -1,0 +1,260 @@
+//! The home Redis: each task's checkpoint, and the pipeline's own record.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+
+use super::deliver::{self, Rejections};
+use super::exchange::Replicas;
+use super::request::Script;
+use super::{Redis, Reply, Request};
+use crate::model::checkpoint::{Progress, Rest};
+use crate::model::commands::Commands;
+use crate::model::dead_letter::DeadLetter;
+use crate::model::outbox::{Epoch, Tag};
+use crate::model::packed::Packed;
+use crate::model::wire::{self, FORMAT, Unreadable};
+use crate::model::{Name, NextOffset, TaskId};
+use crate::status::{Limit, Trouble, Wait};
+
+// The first line makes Redis refuse a script whole when it is out of memory or a replica.
+static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("claim.lua"))));
+static COMMIT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("commit.lua"))));
+
+pub struct Home {
+    pub redis: Arc<Redis>,
+    pub pipeline: Name,
+}
+
+/// A checkpoint without its state.
+pub struct Header {
+    pub tag: Tag,
+    pub position: NextOffset,
+    pub rest: Rest,
+    /// Empty where the broker gave none.
+    pub topic_id: String,
+    pub outbox: Bytes,
+}
+
+#[derive(Clone, Copy)]
+pub enum Claim {
+    Existing,
+    /// Makes a checkpoint where there is none.
+    New(NextOffset),
+    /// Makes one in the place of whatever there is.
+    Replace(NextOffset),
+}
+
+pub struct Claimed {
+    pub tag: Tag,
+    /// What the checkpoint had just before. If that is not what was read, the reading is out of date.
+    pub before: Tag,
+}
+
+/// What Redis holds, against what the task expected.
+#[derive(Debug)]
+pub enum Verdict {
+    Confirmed(Rejections),
+    /// Another owner has claimed the task.
+    Fenced,
+    /// Redis lost writes that it had acknowledged.
+    RolledBack,
+    Missing,
+}
+
+pub struct Commit<'a> {
+    pub task: TaskId,
+    pub tag: Tag,
+    pub progress: Progress,
+    pub outbox: Vec<u8>,
+    /// What the commit applies itself. On Cluster all of these take the outbox instead.
+    pub commands: &'a Commands,
+    pub dead: &'a [DeadLetter],
+    pub replayed: &'a [String],
+    pub max_dead: usize,
+    /// The sinks whose rejected commands are only counted.
+    pub skipping: &'a [Name],
+}
+
+impl Home {
+    pub fn key(&self, rest: impl std::fmt::Display) -> Bytes {
+        format!("etl:{}:{rest}", self.pipeline).into()
+    }
+
+    pub fn task_key(&self, task: TaskId) -> Bytes {
+        self.key(format_args!("task:{}:{}", task.topic, task.partition))
+    }
+
+    pub async fn header(&self, wait: &Wait, limit: Limit, task: TaskId) -> wire::Result<Option<Header>> {
+        const BAD: Unreadable = Unreadable::Damaged("a field of its header is missing or unreadable");
+        let request = Request::new("HMGET")
+            .key(self.task_key(task))
+            .args(["v", "epoch", "seq", "offset", "rest", "topic_id", "outbox"]);
+        let reply = self.redis.call(wait, limit, request.may_fail()).await;
+        if matches!(reply, Reply::Error(_)) {
+            return Err(Unreadable::Damaged("its key holds something other than a hash"));
+        }
+        if reply.items().iter().all(|field| *field == Reply::Nil) {
+            return Ok(None);
+        }
+        let number =
+            |index| reply.item(index).integer().filter(|number| (0..1 << 53).contains(number)).ok_or(BAD);
+        wire::check_format(number(0)? as u64)?;
+        let Reply::Text(outbox) = reply.item(6) else { return Err(BAD) };
+        Ok(Some(Header {
+            tag: Tag { epoch: Epoch(number(1)? as u64), sequence: number(2)? as u64 },
+            position: NextOffset(number(3)?),
+            rest: *[Rest::Busy, Rest::Settled, Rest::Closed].get(number(4)? as usize).ok_or(BAD)?,
+            topic_id: reply.item(5).text().into(),
+            outbox: outbox.clone(),
+        }))
+    }
+
+    /// Gives a page of a task's fields and values, and the cursor of the next page unless it is the last.
+    pub async fn scan(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        task: TaskId,
+        cursor: Bytes,
+    ) -> (Reply, Option<Bytes>) {
+        let request = Request::new("HSCAN").key(self.task_key(task)).arg(cursor).arg("COUNT").arg("2000");
+        match self.redis.call(wait, limit, request).await {
+            Reply::List(reply) => match <[Reply; 2]>::try_from(reply) {
+                Ok([Reply::Text(next), page]) => (page, Some(next).filter(|next| next != "0")),
+                _ => (Reply::Nil, None),
+            },
+            _ => (Reply::Nil, None),
+        }
+    }
+
+    /// Gives `None` if the checkpoint has appeared or vanished since it was read.
+    pub async fn claim(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        task: TaskId,
+        claim: Claim,
+        topic_id: &str,
+        above: Epoch,
+    ) -> wire::Result<Option<Claimed>> {
+        let (mode, start) = match claim {
+            Claim::Existing => ("existing", NextOffset(0)),
+            Claim::New(start) => ("new", start),
+            Claim::Replace(start) => ("replace", start),
+        };
+        let request =
+            Request::script(&CLAIM, vec![self.task_key(task)]).arg(mode).number(above.0).number(FORMAT);
+        let reply = self.redis.call(wait, limit, request.arg(topic_id.to_owned()).number(start.0)).await;
+        let number = |index| reply.item(index).integer().unwrap_or(0) as u64;
+        match reply.item(0).text() {
+            "claimed" => Ok(Some(Claimed {
+                tag: Tag { epoch: Epoch(number(1)), sequence: number(3) },
+                before: Tag { epoch: Epoch(number(2)), sequence: number(3) },
+            })),
+            "changed" => Ok(None),
+            _ => Err(Unreadable::Damaged("fields have been added to it or removed from it")),
+        }
+    }
+
+    /// Safe to repeat: a commit that was applied answers as it did the first time.
+    pub async fn commit(&self, wait: &Wait, limit: Limit, commit: Commit<'_>) -> Verdict {
+        let replicas =
+            if commit.outbox.is_empty() { Replicas::Configured } else { Replicas::AtLeastOneIfAny };
+        let reply = self.redis.call_one(wait, limit, self.commit_request(commit), replicas).await;
+        match reply.item(0).text() {
+            "applied" => Verdict::Confirmed(deliver::rejections(&reply, |number| number)),
+            "fenced" => Verdict::Fenced,
+            "missing" => Verdict::Missing,
+            _ => Verdict::RolledBack,
+        }
+    }
+
+    fn commit_request(&self, commit: Commit) -> Request {
+        let mut commands = Packed::with_capacity(commit.commands.packed_size());
+        let mut authors: Vec<(Name, TaskId)> = Vec::new();
+        let mut origins = Vec::with_capacity(10 * commit.commands.len());
+        for command in commit.commands.iter() {
+            command.pack(&mut commands);
+            let (sink, origin) = (command.author().sink, command.author().origin);
+            let author = authors.iter().position(|(name, task)| {
+                task.partition == origin.task.partition && *name == sink && task.topic == origin.task.topic
+            });
+            let author = author.unwrap_or_else(|| {
+                authors.push((sink, origin.task));
+                authors.len() - 1
+            });
+            origins.extend((author as u16).to_be_bytes());
+            origins.extend(origin.offset.unwrap_or(-1).to_be_bytes());
+        }
+        let adding = self.pack_dead_letters(commit.dead, commit.replayed, &mut commands);
+        let mut listed = Packed::default();
+        for (sink, task) in authors {
+            let keeps = if commit.skipping.contains(&sink) { "0" } else { "1" };
+            [&*sink, &*task.topic, &task.partition.to_string(), keeps]
+                .iter()
+                .for_each(|word| listed.push(word.as_bytes()));
+        }
+        let mut keys = vec![self.task_key(commit.task)];
+        keys.extend((!self.redis.spec.is_cluster()).then(|| self.dead_key()));
+        let Progress { position, rest, changes } = commit.progress;
+        (Request::script(&COMMIT, keys).number(commit.tag.epoch.0).number(commit.tag.sequence))
+            .number(position.0)
+            .number(rest as u8)
+            .args([commit.outbox, commands.finish(), changes.puts.finish(), changes.deletes.finish()])
+            .number(commit.max_dead)
+            .number(adding)
+            .args([listed.finish(), origins, commit.task.to_string().into()])
+    }
+
+    /// Checks, without writing, that the checkpoint is still the one that `tag` left.
+    pub async fn verify(&self, wait: &Wait, limit: Limit, task: TaskId, tag: Tag) -> Verdict {
+        let reply = self
+            .redis
+            .call(wait, limit, Request::new("HMGET").key(self.task_key(task)).args(["epoch", "seq"]))
+            .await;
+        match reply.item(0).integer().zip(reply.item(1).integer()) {
+            None => Verdict::Missing,
+            Some((epoch, _)) if epoch as u64 > tag.epoch.0 => Verdict::Fenced,
+            Some(stored) if stored == (tag.epoch.0 as i64, tag.sequence as i64) => {
+                Verdict::Confirmed(Vec::new())
+            }
+            Some(_) => Verdict::RolledBack,
+        }
+    }
+
+    /// The pipeline's record: fingerprints, first partition counts, and requests to every process.
+    pub async fn record(&self, wait: &Wait, limit: Limit) -> Result<BTreeMap<String, String>, Trouble> {
+        let reply =
+            self.redis.attempt(wait, limit, &Request::new("HGETALL").key(self.key("pipeline"))).await?;
+        Ok(reply.pairs().map(|(field, value)| (field.text().into(), value.text().into())).collect())
+    }
+
+    /// Sets a field of the record, or with `None` removes it.
+    pub async fn note(&self, wait: &Wait, limit: Limit, field: &str, value: Option<&str>) {
+        let request = Request::new(if value.is_some() { "HSET" } else { "HDEL" }).key(self.key("pipeline"));
+        self.redis.call(wait, limit, request.arg(field.to_owned()).args(value.map(String::from))).await;
+    }
+
+    /// Sets a field of the record unless it is set, and gives what it then holds.
+    pub async fn note_once(&self, wait: &Wait, limit: Limit, field: &str, value: &str) -> String {
+        let request = |name| Request::new(name).key(self.key("pipeline")).arg(field.to_owned());
+        // Read first, so that a restart needs no write from a Redis that is out of memory.
+        let known = self.redis.call(wait, limit, request("HGET")).await;
+        if known != Reply::Nil {
+            return known.text().into();
+        }
+        let replies = self
+            .redis
+            .call_all(
+                wait,
+                limit,
+                &[request("HSETNX").arg(value.to_owned()), request("HGET")],
+                Replicas::None,
+            )
+            .await;
+        replies[1].text().into()
+    }
+}

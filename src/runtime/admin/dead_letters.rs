@@ -1,0 +1,82 @@
+//! Lists, purges and replays dead letters.
+
+use std::time::Duration;
+
+use super::Admin;
+use crate::redis::Entry;
+use crate::runtime::process::Fatal;
+use crate::runtime::record;
+use crate::status::Wait;
+
+/// Who runs a replay that has been asked for.
+pub enum Replayer {
+    /// The running pipeline has done it.
+    Done,
+    /// No process is running, so the caller must be one.
+    Caller,
+}
+
+impl Admin<'_> {
+    /// How many there are, and the id of the newest.
+    pub async fn dead_letter_count(&self) -> Result<(u64, Option<String>), Fatal> {
+        self.step("counting dead letters", async |wait| {
+            Ok(self.servers.home.dead_letter_count(wait, self.limit).await)
+        })
+        .await
+    }
+
+    /// Shows `visit` each entry up to `until`, oldest first, for as long as it returns true.
+    pub async fn each_dead_letter(
+        &self,
+        until: &str,
+        mut visit: impl FnMut(Entry) -> bool,
+    ) -> Result<(), Fatal> {
+        let mut after: Option<String> = None;
+        loop {
+            let read = async |wait: &Wait| {
+                Ok(self.servers.home.dead_letters(wait, self.limit, after.as_deref(), until, 500).await)
+            };
+            let page = self.step("reading dead letters", read).await?;
+            after = page.last().map(|(id, _)| id.clone());
+            if after.is_none() || !page.into_iter().all(&mut visit) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn purge(&self, ids: &[String]) -> Result<(), Fatal> {
+        for ids in ids.chunks(1_000) {
+            let remove = async |wait: &Wait| {
+                Ok(self.servers.home.remove_dead_letters(wait, self.limit, ids.to_vec()).await)
+            };
+            self.step("removing dead letters", remove).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks every process to replay the entries up to `last`. The request stays in Redis until they are
+    /// all done, so a replay that is cut short goes on at the next start.
+    pub async fn replay(&self, last: &str) -> Result<Replayer, Fatal> {
+        let home = &self.servers.home;
+        let replay = async |wait: &Wait| {
+            home.note(wait, self.limit, record::REPLAY, Some(last)).await;
+            let mut progress = None;
+            while let Some((oldest, _)) = home.dead_letters(wait, self.limit, None, last, 1).await.pop() {
+                if self.member_count().await? == 0 {
+                    return Ok(Replayer::Caller);
+                }
+                let now = Some((oldest, home.dead_letter_count(wait, self.limit).await.0));
+                if std::mem::replace(&mut progress, now.clone()) != now {
+                    wait.progressed();
+                }
+                wait.waiting_on(
+                    "the running pipeline, which will replay them once it can; see `etl status`".into(),
+                );
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            home.note(wait, self.limit, record::REPLAY, None).await;
+            Ok(Replayer::Done)
+        };
+        self.step("the replay", replay).await
+    }
+}

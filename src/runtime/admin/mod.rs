@@ -1,0 +1,57 @@
+//! What an operator does to a pipeline from outside: doctor, dead letters, reset.
+
+mod dead_letters;
+mod doctor;
+mod reset;
+
+use std::sync::Arc;
+
+pub use dead_letters::Replayer;
+pub use doctor::doctor;
+pub use reset::Reset;
+
+use super::process::{Fatal, Servers, home_limit};
+use super::start::{Steps, unless_refused};
+use crate::config::Plan;
+use crate::status::{Limit, Status, Wait};
+
+pub struct Admin<'a> {
+    plan: &'a Plan,
+    status: Arc<Status>,
+    servers: Servers,
+    limit: Limit,
+}
+
+impl<'a> Admin<'a> {
+    pub async fn connect(plan: &'a Plan) -> Result<Self, Fatal> {
+        let status = Status::new(plan.spec.name);
+        let admin = Self { plan, servers: Servers::new(plan, &status)?, status, limit: home_limit(plan) };
+        // A person is waiting, so a server that is not there is reported at once.
+        let home = &admin.servers.home.redis;
+        admin
+            .step("connecting to redis", async |wait| {
+                home.inspect(wait).await.map_err(|trouble| Fatal::person(trouble.to_string()))
+            })
+            .await?;
+        Ok(admin)
+    }
+
+    fn steps(&self) -> Steps<'_> {
+        Steps { status: &self.status, plan: self.plan }
+    }
+
+    async fn step<T>(
+        &self,
+        name: &str,
+        step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>,
+    ) -> Result<T, Fatal> {
+        self.steps().run(name, step).await
+    }
+
+    async fn member_count(&self) -> Result<usize, Fatal> {
+        self.step("asking kafka about the group", async |wait| {
+            unless_refused(wait, || self.servers.kafka.member_count(wait)).await
+        })
+        .await
+    }
+}

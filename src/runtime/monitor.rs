@@ -1,0 +1,193 @@
+//! Keeps asking Kafka about topics and ends, which also shows that it is there, and tells the group
+//! how far the tasks have got.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::process::{Fatal, Pending, Process, home_limit};
+use super::record;
+use crate::kafka::{Position, Topic};
+use crate::model::{Name, NextOffset, TaskId};
+use crate::status::{CHECKPOINT, Trouble, Wait, wall_now};
+
+const ENDS_EVERY: Duration = Duration::from_millis(500);
+const TOPICS_EVERY: Duration = Duration::from_secs(2);
+/// A group forgets the offsets of a topic that it no longer commits to.
+const RECOMMIT_EVERY: Duration = Duration::from_secs(300);
+
+pub fn spawn(process: &Arc<Process>) -> [Pending<()>; 4] {
+    [
+        process.spawn(watch_topics),
+        process.spawn(watch_ends),
+        process.spawn(commit_positions),
+        process.spawn(watch_replay),
+    ]
+}
+
+pub fn made_anew(topic: Name, file: &str) -> Fatal {
+    Fatal::person(format!(
+        "the topic {topic} was deleted and made again, so the stored offsets mean nothing in it. To read it from \
+         its start, run `etl reset {file} --to earliest`"
+    ))
+}
+
+async fn watch_topics(process: Arc<Process>) {
+    loop {
+        tokio::time::sleep(TOPICS_EVERY).await;
+        if let Some(why) = process.servers.kafka.fatal_error() {
+            return process
+                .alarm
+                .raise(Fatal::person(format!("kafka has put this process out of the group: {why}")));
+        }
+        let names: Vec<_> = process.topics.lock().keys().copied().collect();
+        for name in names {
+            if let Err(fatal) = refresh_topic(&process, name).await {
+                return process.alarm.raise(fatal);
+            }
+        }
+    }
+}
+
+/// Asks for a topic until it is there, and takes in what has changed.
+pub async fn refresh_topic(process: &Process, name: Name) -> Result<(), Fatal> {
+    let (plan, kafka) = (process.plan(), &process.servers.kafka);
+    let wait = process.status.wait(plan.entry(name).map_or(CHECKPOINT, |entry| plan.nodes[entry].name), None);
+    let find = || async {
+        kafka
+            .topic(&wait, name)
+            .await?
+            .ok_or_else(|| kafka.trouble(format!("the topic {name} no longer exists")))
+    };
+    let topic: Topic = wait.persist(find).await;
+    let mut topics = process.topics.lock();
+    let (old_topics, old) = (topics.clone(), topics.get(&name).cloned().unwrap_or(topic.clone()));
+    if !old.id.is_empty() && old.id != topic.id {
+        return Err(made_anew(name, &process.file));
+    }
+    // A broker that is behind may still give the old count.
+    if topic.leaders.len() >= old.leaders.len() {
+        topics.insert(name, topic);
+    }
+    for (id, node) in plan.nodes.iter().enumerate() {
+        let prints = record::fingerprint(&plan, &old_topics, id).zip(record::fingerprint(&plan, &topics, id));
+        if let Some((was, is)) = prints.filter(|(was, is)| was != is) {
+            return Err(record::changed_fingerprint(node.name, &was, &is, &process.file));
+        }
+    }
+    Ok(())
+}
+
+/// Each leader is asked by itself, so that a dead one stalls only its own partitions.
+async fn watch_ends(process: Arc<Process>) {
+    let mut probes: BTreeMap<i32, Pending<()>> = BTreeMap::new();
+    loop {
+        let mut by_leader: BTreeMap<i32, Vec<TaskId>> = BTreeMap::new();
+        let owned: Vec<_> = process.tasks.lock().keys().copied().collect();
+        for task in owned {
+            let leader = process
+                .topics
+                .lock()
+                .get(&task.topic)
+                .and_then(|topic| topic.leaders.get(task.partition as usize).copied());
+            by_leader.entry(leader.unwrap_or(-1)).or_default().push(task);
+        }
+        probes.retain(|leader, probe| !probe.is_finished() && by_leader.contains_key(leader));
+        for (leader, tasks) in by_leader {
+            probes.entry(leader).or_insert_with(|| process.spawn(|process| probe(process, tasks)));
+        }
+        tokio::time::sleep(ENDS_EVERY).await;
+    }
+}
+
+async fn probe(process: Arc<Process>, tasks: Vec<TaskId>) {
+    let (plan, since) = (process.plan(), Instant::now());
+    let wait_of = |task: &TaskId| {
+        process.status.wait_since(
+            plan.entry(task.topic).map_or(CHECKPOINT, |entry| plan.nodes[entry].name),
+            Some(*task),
+            since,
+        )
+    };
+    let Some(first) = tasks.first().map(wait_of) else { return };
+    let mut others: Vec<Wait> = Vec::new();
+    let (asked, ends) = loop {
+        let asked = wall_now();
+        match process.servers.kafka.offsets(&first, tasks.clone(), Position::Latest).await {
+            Ok(ends) => break (asked, ends),
+            Err(trouble) => {
+                if others.is_empty() {
+                    others.extend(tasks[1..].iter().map(wait_of));
+                }
+                others.iter().for_each(|other| other.report(trouble.clone()));
+                first.retry(trouble).await;
+            }
+        }
+    };
+    for (task, end) in tasks.iter().zip(ends) {
+        process.status.board().tasks.entry(*task).and_modify(|stats| stats.end = Some(end));
+        if let Some(control) = process.tasks.lock().get(task) {
+            control.observe_end(
+                end,
+                asked,
+                plan.entry(task.topic).is_some_and(|entry| plan.needs_watermark(entry)),
+            );
+        }
+    }
+}
+
+pub fn positions(process: &Process) -> Vec<(TaskId, NextOffset)> {
+    process.status.board().tasks.iter().filter_map(|(task, stats)| Some((*task, stats.committed?))).collect()
+}
+
+/// These offsets serve lag dashboards, and mark the group as ours. Redis is the authority, so a
+/// failure here holds nothing up.
+async fn commit_positions(process: Arc<Process>) {
+    let (mut last, mut at, mut failures) = (Vec::new(), Instant::now(), 0);
+    loop {
+        let _ = tokio::time::timeout(
+            process.plan().spec.checkpoint.interval.0,
+            process.positions_changed.notified(),
+        )
+        .await;
+        let now = positions(&process);
+        if now.is_empty() || now == last && at.elapsed() < RECOMMIT_EVERY {
+            continue;
+        }
+        let committed: Result<(), Trouble> =
+            process.servers.kafka.commit(&process.status.wait(CHECKPOINT, None), now.clone()).await;
+        match committed {
+            Ok(()) => {
+                (last, at, failures) = (now, Instant::now(), 0);
+                process.status.withdraw("offsets");
+            }
+            Err(trouble) => {
+                failures += 1;
+                if failures == 30 && process.status.stalls().is_empty() {
+                    process.status.warn(
+                        "offsets",
+                        format!(
+                            "the group's offsets are not being committed, so its lag looks wrong: {trouble}"
+                        ),
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// `etl dead-letters replay` asks through the pipeline's record.
+async fn watch_replay(process: Arc<Process>) {
+    loop {
+        let plan = process.plan();
+        let record =
+            process.servers.home.record(&process.status.wait(CHECKPOINT, None), home_limit(&plan)).await;
+        if let Ok(mut record) = record {
+            let asked = record.remove(record::REPLAY);
+            if std::mem::replace(&mut *process.replay_until.lock(), asked.clone()) != asked {
+                process.wake_tasks();
+            }
+        }
+        tokio::time::sleep(plan.spec.checkpoint.interval.0.max(Duration::from_secs(1))).await;
+    }
+}

@@ -1,0 +1,154 @@
+//! The steps of starting, each under `startup_timeout` and shown in the status while it runs.
+
+use std::sync::Arc;
+
+use super::process::{Fatal, Servers, Topics};
+use crate::config::Plan;
+use crate::config::plan::Kind;
+use crate::kafka::{Kafka, Topic};
+use crate::model::Name;
+use crate::model::units::show_duration;
+use crate::redis::Severity;
+use crate::status::{Phase, StageStats, Status, Trouble, Wait};
+
+const STARTING: Name = Name::fixed("start");
+
+#[derive(Clone, Copy)]
+pub struct Steps<'a> {
+    pub status: &'a Arc<Status>,
+    pub plan: &'a Plan,
+}
+
+impl Steps<'_> {
+    /// Runs one step. Its time starts afresh whenever it calls [`Wait::progressed`].
+    pub async fn run<T>(
+        self,
+        name: &str,
+        step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>,
+    ) -> Result<T, Fatal> {
+        if let Phase::Starting(shown) = &mut self.status.board().phase {
+            *shown = name.into();
+        }
+        let (wait, limit) = (self.status.wait(STARTING, None), self.plan.spec.runtime.startup_timeout.0);
+        let overdue = async {
+            while let Some(left) = limit.checked_sub(wait.elapsed()) {
+                tokio::time::sleep(left).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            done = step(&wait) => done,
+            () = overdue => Err(timed_out(self.plan, name, wait.cause())),
+        }
+    }
+
+    pub async fn connect_to_redis(self, servers: &Servers) -> Result<(), Fatal> {
+        for redis in &servers.redis {
+            let inspect = async |wait: &Wait| unless_refused(wait, || redis.inspect(wait)).await;
+            for finding in self.run(&format!("connecting to redis {}", redis.name), inspect).await? {
+                let text = format!("{}: {}", finding.about, finding.text);
+                match finding.severity {
+                    Severity::Failure => return Err(Fatal::person(text)),
+                    Severity::Warning => self.status.warn(&text.clone(), text),
+                    Severity::Fine | Severity::Unknown => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the topics that tasks read, makes those for re-keying, and checks those that are written.
+    pub async fn find_topics(self, kafka: &Kafka) -> Result<Topics, Fatal> {
+        let plan = self.plan;
+        let find = async |wait: &Wait| {
+            let mut topics = Topics::new();
+            for (id, node) in plan.nodes.iter().enumerate() {
+                if let Kind::Kafka(sink) = &node.kind {
+                    existing_topic(kafka, wait, sink.topic.0, &format!("sink {}", node.name)).await?;
+                }
+                for name in node.topics() {
+                    let senders = plan.sender_topics(id).into_iter().filter_map(|sender| topics.get(&sender));
+                    let topic = match senders.map(|sender| sender.leaders.len() as i32).max() {
+                        Some(partitions) => rekey_topic(kafka, wait, name, partitions).await?,
+                        None => existing_topic(kafka, wait, name, &format!("source {}", node.name)).await?,
+                    };
+                    topics.insert(name, topic);
+                }
+            }
+            Ok(topics)
+        };
+        self.run("connecting to kafka", find).await
+    }
+}
+
+pub fn timed_out(plan: &Plan, step: &str, cause: Option<String>) -> Fatal {
+    let (cause, limit) = (
+        cause.map_or(String::new(), |cause| format!(": {cause}")),
+        show_duration(plan.spec.runtime.startup_timeout.0),
+    );
+    Fatal::deadline(format!("{step} did not finish within runtime.startup_timeout ({limit}){cause}"))
+}
+
+/// Tries until it works, or until only a person can make it work.
+pub async fn unless_refused<T, F: Future<Output = Result<T, Trouble>>>(
+    wait: &Wait,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, Fatal> {
+    loop {
+        match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(trouble) if trouble.is_refusal => {
+                let setting = trouble.setting.map_or(String::new(), |setting| format!(" (see {setting})"));
+                return Err(Fatal::person(format!("{trouble}{setting}")));
+            }
+            Err(trouble) => wait.retry(trouble).await,
+        }
+    }
+}
+
+pub async fn existing_topic(kafka: &Kafka, wait: &Wait, name: Name, user: &str) -> Result<Topic, Fatal> {
+    // A topic that has only just been made may not have reached every broker.
+    for _ in 0..4 {
+        if let Some(topic) = unless_refused(wait, || kafka.topic(wait, name)).await? {
+            return Ok(topic);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+    Err(Fatal::person(
+        kafka
+            .trouble(format!("the topic {name} of {user} does not exist; create it, or correct its name"))
+            .to_string(),
+    ))
+}
+
+async fn rekey_topic(kafka: &Kafka, wait: &Wait, name: Name, partitions: i32) -> Result<Topic, Fatal> {
+    let find = || async {
+        if let Some(topic) = kafka.topic(wait, name).await? {
+            return Ok(topic);
+        }
+        kafka.create_rekey_topic(wait, name, partitions).await?;
+        Err(kafka.trouble(format!("the new re-key topic {name} has not appeared yet")))
+    };
+    unless_refused(wait, find).await
+}
+
+/// Shows a plan's stages in the status, and keeps the counts of those that it already had.
+pub fn show_stages(status: &Status, plan: &Plan) {
+    let mut board = status.board();
+    let stage = |node: &crate::config::plan::Node| StageStats {
+        name: node.name,
+        kind: node.kind_name(),
+        from: node.inputs.iter().map(|input| input.label).collect(),
+        is_keyed: node.keying.is_some(),
+        is_sink: node.is_sink(),
+        counts: board
+            .stages
+            .iter()
+            .find(|old| old.name == node.name)
+            .map(|old| old.counts.clone())
+            .unwrap_or_default(),
+        expect_output_within: node.expect_output_within,
+        unanswered: None,
+    };
+    board.stages = plan.nodes.iter().map(stage).collect();
+}

@@ -1,0 +1,119 @@
+//! Takes a task over: reads its checkpoint whole, and only then claims it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::engine::Engine;
+use crate::model::outbox::{Epoch, Outbox, Tag};
+use crate::model::wire::{self, Unreadable};
+use crate::model::{NextOffset, TaskId};
+use crate::redis::{Claim, Claimed, Header, Home, Reply};
+use crate::runtime::process::{Fatal, Pending};
+use crate::status::{CHECKPOINT, Limit, Status};
+
+/// A task's checkpoint, reached through the main thread.
+#[derive(Clone)]
+pub struct Stored {
+    pub task: TaskId,
+    pub home: Arc<Home>,
+    pub status: Arc<Status>,
+    pub limit: Limit,
+    pub main: tokio::runtime::Handle,
+}
+
+/// What a restore leaves to its caller.
+pub trait Restorer {
+    fn engine(&self) -> Engine;
+    /// Refuses a checkpoint that must not be used, before anything is changed.
+    fn check(&self, header: &Header) -> Result<(), Fatal>;
+    /// Where a task with no checkpoint starts.
+    async fn first_position(&self) -> Result<NextOffset, Fatal>;
+    /// Called as the state grows. It may hold the restore up.
+    async fn loaded(&self, engine: &Engine);
+}
+
+pub struct Restored {
+    pub engine: Engine,
+    pub tag: Tag,
+    /// The last commit's, which may not have been delivered.
+    pub outbox: Outbox,
+}
+
+impl Stored {
+    fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        ask: impl FnOnce(Self, crate::status::Wait) -> F,
+    ) -> Pending<T> {
+        Pending::on(&self.main, ask(self.clone(), self.status.wait(CHECKPOINT, Some(self.task))))
+    }
+
+    fn header(&self) -> Pending<wire::Result<Option<Header>>> {
+        self.ask(|own, wait| async move { own.home.header(&wait, own.limit, own.task).await })
+    }
+
+    fn page(&self, cursor: Bytes) -> Pending<(Reply, Option<Bytes>)> {
+        self.ask(|own, wait| async move { own.home.scan(&wait, own.limit, own.task, cursor).await })
+    }
+
+    fn claim(&self, claim: Claim, topic_id: &str, above: Epoch) -> Pending<wire::Result<Option<Claimed>>> {
+        let topic_id = topic_id.to_owned();
+        self.ask(|own, wait| async move {
+            own.home.claim(&wait, own.limit, own.task, claim, &topic_id, above).await
+        })
+    }
+
+    fn refuse(&self, why: Unreadable) -> Fatal {
+        let key = String::from_utf8_lossy(&self.home.task_key(self.task)).into_owned();
+        let remedy = if matches!(why, Unreadable::Damaged(_)) {
+            "; restore Redis from a backup, or start afresh with `etl reset`"
+        } else {
+            ""
+        };
+        Fatal::person(format!(
+            "the checkpoint of {} ({key}) is refused and left as it is: {why}{remedy}",
+            self.task
+        ))
+    }
+
+    /// `above` is the highest epoch that this process has had for the task.
+    pub async fn restore(
+        &self,
+        restorer: &impl Restorer,
+        topic_id: &str,
+        above: Epoch,
+    ) -> Result<Restored, Fatal> {
+        loop {
+            let mut engine = restorer.engine();
+            let Some(header) = self.header().await.map_err(|why| self.refuse(why))? else {
+                let start = restorer.first_position().await?;
+                let Some(claimed) =
+                    self.claim(Claim::New(start), topic_id, above).await.map_err(|why| self.refuse(why))?
+                else {
+                    continue;
+                };
+                engine.resume_at(start, Default::default());
+                return Ok(Restored { engine, tag: claimed.tag, outbox: Outbox::default() });
+            };
+            restorer.check(&header)?;
+            let outbox = Outbox::decode(&header.outbox).map_err(|why| self.refuse(why))?;
+            let mut page = Some(self.page("0".into()));
+            while let Some(pending) = page {
+                let (fields, cursor) = pending.await;
+                page = cursor.map(|cursor| self.page(cursor));
+                fields
+                    .pairs()
+                    .try_for_each(|(field, value)| engine.restore(field.bytes(), value.bytes()))
+                    .map_err(|why| self.refuse(why))?;
+                restorer.loaded(&engine).await;
+            }
+            // An earlier owner that committed during the reading is now fenced, so a second reading holds.
+            let claimed =
+                self.claim(Claim::Existing, topic_id, above).await.map_err(|why| self.refuse(why))?;
+            if let Some(Claimed { tag, .. }) = claimed.filter(|claimed| claimed.before == header.tag) {
+                engine.resume_at(header.position, header.rest);
+                return Ok(Restored { engine, tag, outbox });
+            }
+        }
+    }
+}

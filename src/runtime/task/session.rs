@@ -1,0 +1,441 @@
+//! One stretch of owning a task, from a restore to whatever ends it. The next batch is computed while
+//! the last one's commit is in flight.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::commit::{Fates, Stored, Targets};
+use super::compute::Pause;
+use super::deadline::Deadline;
+use super::opening::{self, Opened};
+use super::publish::StateShare;
+use super::{Control, Ending, Memory};
+use crate::config::Plan;
+use crate::config::plan::{Kind, NodeId};
+use crate::engine::{Engine, Setup, Stop};
+use crate::kafka::Reader;
+use crate::model::dead_letter::DeadLetter;
+use crate::model::lookup::{Found, Query};
+use crate::model::outbox::Tag;
+use crate::model::{Name, NextOffset, TaskId, WallTime};
+use crate::redis::Verdict;
+use crate::runtime::Until;
+use crate::runtime::process::{Fatal, Pending, Process, home_limit, limit_of};
+use crate::runtime::worker::Local;
+use crate::status::{CHECKPOINT, Wait, wall_now};
+
+/// A check that has taken this long gives way to a commit, which is named for its sink if it stalls.
+const CHECK_YIELDS_AFTER: Duration = Duration::from_millis(200);
+
+/// A commit, or a check of the checkpoint, that Redis has not yet answered.
+pub struct Flight {
+    pending: Pending<Result<Fates, Verdict>>,
+    pub began: Instant,
+    /// `None` for a check.
+    pub commit: Option<Cut>,
+}
+
+pub struct Cut {
+    pub position: NextOffset,
+    pub due: Instant,
+    /// The ms spent in each stage.
+    pub spent: Vec<(Name, f64)>,
+    pub serves: Name,
+}
+
+/// The reading of dead letters for a replay.
+#[derive(Default)]
+pub struct Replay {
+    pub queue: VecDeque<(String, DeadLetter)>,
+    /// The last entry looked at, and the request that has been read to its end.
+    cursor: Option<String>,
+    finished: Option<String>,
+    page: Option<Pending<(String, Vec<crate::redis::Entry>)>>,
+}
+
+/// The stalls that a session finds by itself.
+#[derive(Default)]
+pub struct Stalls {
+    pub streak: Option<Wait>,
+    pub state: Option<Wait>,
+    pub fetch: Option<Wait>,
+    pub sender: Option<Wait>,
+    pub missed: Option<Wait>,
+}
+
+pub struct Session<'a> {
+    pub process: &'a Arc<Process>,
+    pub control: &'a Control,
+    local: &'a Local,
+    setup: Rc<Setup>,
+    pub plan: Arc<Plan>,
+    pub stage: Name,
+    pub engine: Engine,
+    pub reader: Reader,
+    pub tag: Tag,
+    pub flight: Option<Flight>,
+    pub lookup: Option<(NodeId, Pending<Vec<Found>>)>,
+    pub replay: Replay,
+    pub deadline: Deadline,
+    pub stalls: Stalls,
+    pub share: StateShare,
+    /// Nanoseconds in each node since the last cut.
+    pub spent: Vec<u64>,
+    /// Processing-time timers wait until the task has read this far.
+    pub backlog: NextOffset,
+    /// The task reads no record from here on.
+    pub stop_at: Option<NextOffset>,
+    pub lookup_batch: (usize, Option<Instant>),
+    /// Since when the broker has had records that have not arrived, and the last error in fetching.
+    pub starved: (Option<Instant>, Option<String>),
+    /// Whether Redis holds an outbox that has been delivered, and only needs dropping.
+    holds_outbox: bool,
+    next_interval: Instant,
+    /// Whether Redis has been asked since the session began to finish.
+    has_last_word: bool,
+}
+
+pub async fn deliver(process: &Arc<Process>, plan: &Plan, task: TaskId, stored: Stored) -> Fates {
+    let own = process.clone();
+    let produce: &super::commit::Produce = &move |wait, limit, tag, messages| {
+        let process = own.clone();
+        let is_rekey = messages.first().is_some_and(|(_, message)| message.partition.is_some());
+        async move {
+            if is_rekey { &process.rekey_producer } else { &process.sink_producer }
+                .send(wait, limit, tag, messages)
+                .await
+        }
+        .boxed()
+    };
+    targets(process, plan, task).deliver(stored, produce).await
+}
+
+fn targets<'a>(process: &'a Process, plan: &'a Plan, task: TaskId) -> Targets<'a> {
+    Targets {
+        task,
+        plan,
+        status: &process.status,
+        home: &process.servers.home,
+        redis: &process.servers.redis,
+    }
+}
+
+async fn when_some<F: Future + Unpin>(future: Option<&mut F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(
+        process: &'a Arc<Process>,
+        local: &'a Local,
+        control: &'a Control,
+        memory: &mut Memory,
+    ) -> Result<Self, Fatal> {
+        let task = control.task;
+        // A reload may be what lets a restore through, as when it raises `max_state`.
+        let (setup, Opened { engine, tag, has_outbox, share, end }) = loop {
+            let setup = local.setup.borrow().clone().ok_or_else(|| Fatal::person("a worker has no plan"))?;
+            let reloaded = async {
+                while local.is_current(&setup) {
+                    control.wake.notified().await;
+                }
+            };
+            let opened = tokio::select! {
+                opened = opening::open(process, local, &setup, task, memory) => opened?,
+                () = reloaded => continue,
+            };
+            break (setup, opened);
+        };
+        let reader = process.fetcher.open(task, engine.position(), control.wake.clone());
+        let reader = reader.map_err(|why| Fatal::person(format!("cannot read {task}: {why}")))?;
+        let plan = setup.plan.clone();
+        process.status.board().tasks.entry(task).and_modify(|stats| {
+            (stats.committed, stats.end, stats.epoch) =
+                (Some(engine.position()), stats.end.max(Some(end)), tag.epoch);
+            (stats.confirmed, stats.active) = (Some(Instant::now()), Instant::now());
+        });
+        process.positions_changed.notify_one();
+        Ok(Self {
+            stage: plan.nodes[plan.entry(task.topic).unwrap_or_default()].name,
+            spent: vec![0; plan.nodes.len()],
+            next_interval: next_interval(&plan),
+            process,
+            control,
+            local,
+            setup,
+            plan,
+            engine,
+            reader,
+            tag,
+            flight: None,
+            lookup: None,
+            replay: Replay::default(),
+            deadline: Deadline::default(),
+            stalls: Stalls::default(),
+            share,
+            backlog: end,
+            stop_at: None,
+            lookup_batch: (16, None),
+            starved: (None, None),
+            holds_outbox: has_outbox,
+            has_last_word: false,
+        })
+    }
+
+    pub async fn run(mut self, memory: &mut Memory) -> Ending {
+        loop {
+            if let Err(ending) = self.turn(memory).await {
+                return ending;
+            }
+        }
+    }
+
+    async fn turn(&mut self, memory: &mut Memory) -> Result<(), Ending> {
+        let (task, process) = (self.control.task, self.process);
+        let end =
+            (process.until != Until::Stopped).then(|| process.ends.lock().get(&task).copied()).flatten();
+        let halt = memory.halt.as_ref().map(|(offset, _)| *offset);
+        let is_source =
+            self.plan.find(&self.stage).is_some_and(|entry| self.plan.nodes[entry].source().is_some());
+        self.stop_at = halt.or(end.filter(|_| is_source));
+        let has_reached =
+            |offset: Option<NextOffset>| offset.is_some_and(|offset| self.engine.position() >= offset);
+        let is_rejected = matches!(self.engine.stop(), Some(Stop::Rejected { .. }));
+        let is_finishing = self.control.finishing.is_cancelled()
+            || !self.local.is_current(&self.setup)
+            || has_reached(halt)
+            || is_rejected;
+        let is_at_end = has_reached(end);
+        if is_at_end && process.until == (Until::End { close_windows: true }) {
+            self.engine.close();
+        }
+        self.fetch_dead_letters();
+
+        let pause = if self.lookup.is_some() { Pause::Blocked } else { self.compute(is_finishing)? };
+        self.check_stop(halt.is_some())?;
+        self.publish(pause);
+        self.observe_broker(pause);
+
+        // An input that has ended, or a limit that was reached, is no reason to wait for the interval.
+        let is_urgent = is_finishing
+            || pause == Pause::Full
+            || pause != Pause::Yielded && (is_at_end || self.stalls.streak.is_some());
+        let is_interval = Instant::now() >= self.next_interval;
+        let wants_commit = self.engine.has_outputs()
+            || (is_urgent || is_interval) && (self.holds_outbox || self.engine.has_changes());
+        if wants_commit || self.engine.is_mid_batch() {
+            self.deadline.falls_due();
+            self.flight
+                .take_if(|flight| flight.commit.is_none() && flight.began.elapsed() >= CHECK_YIELDS_AFTER);
+        }
+        if self.flight.is_none() && !self.engine.is_mid_batch() {
+            if wants_commit {
+                self.commit();
+            } else if is_finishing && self.has_last_word {
+                return Err(self.ending(memory));
+            } else if is_interval || is_finishing {
+                self.check();
+            }
+            self.has_last_word = is_finishing;
+        }
+        self.check_deadline()?;
+        self.rest(pause, memory).await
+    }
+
+    /// Waits for the next thing to happen; or, with more work at hand, lets the worker's other tasks run.
+    async fn rest(&mut self, pause: Pause, memory: &mut Memory) -> Result<(), Ending> {
+        let has_work = pause == Pause::Yielded || pause == Pause::Full && !self.is_full();
+        let wake_at = self.next_wake(pause);
+        let time_to_go_on = async {
+            if has_work {
+                tokio::task::yield_now().await
+            } else {
+                tokio::time::sleep_until(wake_at.into()).await
+            }
+        };
+        tokio::select! {
+            biased;
+            answered = when_some(self.flight.as_mut().map(|flight| &mut flight.pending)) => self.land(answered, memory)?,
+            found = when_some(self.lookup.as_mut().map(|(_, pending)| pending)) => {
+                self.lookup.take().into_iter().zip([found]).for_each(|((node, _), found)| self.engine.answer(node, found));
+            }
+            (until, page) = when_some(self.replay.page.as_mut()) => self.take_dead_letters(until, page),
+            () = self.control.wake.notified(), if !has_work => {}
+            () = time_to_go_on => return Ok(()),
+        }
+        if has_work {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn next_wake(&self, pause: Pause) -> Instant {
+        let now = (Instant::now(), wall_now());
+        let at =
+            |time: WallTime| now.0 + Duration::from_millis((time.0 - now.1.0).clamp(1, 3_600_000) as u64);
+        let is_free = self.flight.is_none() && self.lookup.is_none();
+        let times = [
+            is_free.then_some(self.next_interval),
+            self.engine.next_broadcast().filter(|_| is_free).map(at),
+            self.engine.next_wake().filter(|_| matches!(pause, Pause::Empty | Pause::Held)).map(at),
+            self.next_miss(),
+        ];
+        let at_the_latest = now.0
+            + if is_free {
+                self.plan.spec.checkpoint.interval.0.min(Duration::from_secs(1))
+            } else {
+                CHECK_YIELDS_AFTER
+            };
+        times.into_iter().flatten().fold(at_the_latest, Instant::min)
+    }
+
+    fn commit(&mut self) {
+        let (task, plan, tag) = (self.control.task, self.plan.clone(), self.tag.next());
+        let batch = self.engine.cut(tag);
+        batch.effects.dead.iter().for_each(|(_, letter)| self.process.dead_letter_log.note(letter));
+        let commands = batch
+            .effects
+            .redis
+            .iter()
+            .flat_map(|commands| commands.iter().next())
+            .map(|command| command.author());
+        let serves = commands
+            .chain(batch.effects.messages.first().map(|message| message.author))
+            .next()
+            .map_or(CHECKPOINT, |author| author.sink);
+        let cut = Cut {
+            position: batch.progress.position,
+            due: self.deadline.take_due(),
+            spent: self.take_spent(),
+            serves,
+        };
+        let commit = |process: Arc<Process>| async move {
+            let stored = targets(&process, &plan, task).store(tag, batch).await?;
+            Ok(deliver(&process, &plan, task, stored).await)
+        };
+        self.tag = tag;
+        self.fly(self.process.spawn(commit), Some(cut));
+    }
+
+    /// A quiet task would otherwise never notice that Redis has lost its commits.
+    fn check(&mut self) {
+        let (task, tag, limit) = (self.control.task, self.tag, home_limit(&self.plan));
+        let check = |process: Arc<Process>| async move {
+            match process
+                .servers
+                .home
+                .verify(&process.status.wait(CHECKPOINT, Some(task)), limit, task, tag)
+                .await
+            {
+                Verdict::Confirmed(_) => Ok(Fates::default()),
+                other => Err(other),
+            }
+        };
+        self.deadline.take_due();
+        self.fly(self.process.spawn(check), None);
+    }
+
+    fn fly(&mut self, pending: Pending<Result<Fates, Verdict>>, commit: Option<Cut>) {
+        self.flight = Some(Flight { pending, began: Instant::now(), commit });
+        self.next_interval = next_interval(&self.plan);
+    }
+
+    fn land(&mut self, answered: Result<Fates, Verdict>, memory: &mut Memory) -> Result<(), Ending> {
+        let fates = answered.map_err(|verdict| match verdict {
+            Verdict::Fenced => Ending::Fenced,
+            Verdict::Missing => Ending::Missing,
+            Verdict::RolledBack | Verdict::Confirmed(_) => Ending::RolledBack,
+        })?;
+        fates
+            .rejected
+            .iter()
+            .filter(|(_, buried)| *buried)
+            .for_each(|(letter, _)| self.process.dead_letter_log.note(letter));
+        let had_outbox = fates.had_outbox;
+        fates.tell(&mut self.engine, &self.plan);
+        let Some(flight) = self.flight.take() else { return Ok(()) };
+        if let Some(cut) = &flight.commit {
+            (self.holds_outbox, memory.position) = (had_outbox, Some(cut.position));
+            self.deadline.confirmed();
+            self.stalls.missed = None;
+        }
+        self.publish_confirmation(flight);
+        Ok(())
+    }
+
+    pub fn look_up(&mut self, node: NodeId, queries: Vec<Query>) {
+        let (task, plan) = (self.control.task, self.plan.clone());
+        let look_up = |process: Arc<Process>| async move {
+            let node = &plan.nodes[node];
+            let Kind::Lookup(lookup) = &node.kind else { return Vec::new() };
+            let wait = process.status.wait(node.name, Some(task));
+            process.servers.redis[lookup.connection]
+                .look_up(&wait, limit_of(node), lookup.read, &queries)
+                .await
+        };
+        self.lookup = Some((node, self.process.spawn(look_up)));
+    }
+
+    fn fetch_dead_letters(&mut self) {
+        let replay = &mut self.replay;
+        if !replay.queue.is_empty() || replay.page.is_some() {
+            return;
+        }
+        let Some(until) =
+            self.process.replay_until.lock().clone().filter(|until| replay.finished.as_ref() != Some(until))
+        else {
+            return;
+        };
+        let (task, after, limit) = (self.control.task, replay.cursor.clone(), home_limit(&self.plan));
+        let fetch = |process: Arc<Process>| async move {
+            let page = process
+                .servers
+                .home
+                .dead_letters(
+                    &process.status.wait(CHECKPOINT, Some(task)),
+                    limit,
+                    after.as_deref(),
+                    &until,
+                    200,
+                )
+                .await;
+            (until, page)
+        };
+        replay.page = Some(self.process.spawn(fetch));
+    }
+
+    fn take_dead_letters(&mut self, until: String, page: Vec<crate::redis::Entry>) {
+        self.replay.page = None;
+        match page.last() {
+            Some((id, _)) => self.replay.cursor = Some(id.clone()),
+            None => self.replay.finished = Some(until),
+        }
+        let own = page.into_iter().filter_map(|(id, letter)| {
+            Some((id, letter.ok().filter(|letter| letter.task == self.control.task)?))
+        });
+        self.replay.queue.extend(own);
+    }
+
+    fn ending(&self, memory: &Memory) -> Ending {
+        match (self.engine.stop(), &memory.halt) {
+            (Some(Stop::Rejected { stage, origin, error }), _) => Ending::Fatal(Fatal::person(format!(
+                "{error} (stage {stage}, {origin}). The write is kept as a dead letter; exiting, as on_error says"
+            ))),
+            (_, Some((offset, fatal))) if self.engine.position() >= *offset => Ending::Fatal(fatal.clone()),
+            _ => Ending::Finished,
+        }
+    }
+}
+
+/// Intervals end on the same beat in every task, so that an idle process wakes once for all of them.
+fn next_interval(plan: &Plan) -> Instant {
+    let interval = plan.spec.checkpoint.interval.0.as_millis() as i64;
+    Instant::now() + Duration::from_millis((interval - wall_now().0.rem_euclid(interval)) as u64)
+}

@@ -1,0 +1,124 @@
+//! What a process knows of its own health: waits, stalls, counters, and how they are shown.
+
+mod log;
+pub mod metrics;
+mod report;
+mod stats;
+mod wait;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+pub use log::StallLog;
+pub use report::{Report, Stall, State};
+pub use stats::{CheckpointRecord, PoolStats, StageStats, TaskStats};
+pub use wait::{Limit, Trouble, Wait};
+
+use crate::model::{Name, TaskId, WallTime};
+
+/// The stage of a wait that serves no stage in particular.
+pub const CHECKPOINT: Name = Name::fixed("checkpoint");
+
+const RECENT_CHECKPOINTS: usize = 40;
+const MAX_WARNINGS: usize = 50;
+
+pub fn wall_now() -> WallTime {
+    WallTime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64))
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Phase {
+    /// With the step that is under way.
+    Starting(String),
+    Running,
+    Stopping,
+}
+
+/// Its locks are held only for moments, and never across a wait or a script, so it answers while
+/// every worker is stuck.
+pub struct Status {
+    pipeline: Name,
+    started: Instant,
+    waits: Mutex<Slab<wait::Entry>>,
+    board: Mutex<Board>,
+}
+
+/// The figures, behind one lock.
+pub struct Board {
+    pub phase: Phase,
+    pub stages: Vec<StageStats>,
+    pub tasks: BTreeMap<TaskId, TaskStats>,
+    pub pools: Vec<Arc<PoolStats>>,
+    pub reload_failed: bool,
+    pub stalls_begun: u64,
+    /// When the watchdog last ran. If it does not, the process is wedged.
+    pub heartbeat: Instant,
+    checkpoints: VecDeque<CheckpointRecord>,
+    checkpoints_missed: u64,
+    checkpoint_times: crate::model::counts::Counts,
+    /// By what each is about, so that a newer one replaces it.
+    warnings: BTreeMap<String, String>,
+}
+
+impl Status {
+    pub fn new(pipeline: Name) -> Arc<Self> {
+        let board = Board {
+            phase: Phase::Starting("reading the config".into()),
+            stages: Vec::new(),
+            tasks: BTreeMap::new(),
+            pools: Vec::new(),
+            reload_failed: false,
+            stalls_begun: 0,
+            heartbeat: Instant::now(),
+            checkpoints: VecDeque::new(),
+            checkpoints_missed: 0,
+            checkpoint_times: Default::default(),
+            warnings: BTreeMap::new(),
+        };
+        Arc::new(Self { pipeline, started: Instant::now(), waits: Mutex::default(), board: board.into() })
+    }
+
+    pub fn board(&self) -> parking_lot::MutexGuard<'_, Board> {
+        self.board.lock()
+    }
+
+    /// Logs a warning once, and shows it in the status until it is withdrawn.
+    pub fn warn(&self, about: &str, text: String) {
+        let mut board = self.board();
+        if board.warnings.get(about) == Some(&text)
+            || board.warnings.len() >= MAX_WARNINGS && !board.warnings.contains_key(about)
+        {
+            return;
+        }
+        board.warnings.insert(about.into(), text.clone());
+        drop(board);
+        tracing::warn!("{text}");
+    }
+
+    pub fn withdraw(&self, about: &str) {
+        self.board().warnings.remove(about);
+    }
+}
+
+impl Board {
+    pub fn record_checkpoint(&mut self, record: CheckpointRecord) {
+        let is_missed = record.is_missed();
+        if is_missed {
+            self.checkpoints_missed += 1;
+        } else {
+            self.checkpoint_times.spend((record.duration_ms * 1e6) as u64);
+        }
+        // Busy tasks confirm hundreds a second, which must not push the missed ones out of sight.
+        if self.checkpoints.len() == RECENT_CHECKPOINTS {
+            let missed = self.checkpoints.iter().filter(|old| old.is_missed()).count();
+            let oldest =
+                self.checkpoints.iter().rposition(|old| old.is_missed() == (missed > RECENT_CHECKPOINTS / 2));
+            self.checkpoints.remove(oldest.unwrap_or(RECENT_CHECKPOINTS - 1));
+        }
+        self.checkpoints.push_front(record);
+    }
+}

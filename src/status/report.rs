@@ -1,0 +1,218 @@
+//! The status at one moment: the body of `/status`, and the source of every other view.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Board, CheckpointRecord, Phase, PoolStats, StageStats, Status};
+use crate::model::counts::{Counts, Dropped};
+use crate::model::outbox::Epoch;
+use crate::model::{Name, NextOffset, TaskId};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Starting,
+    Running,
+    Stalled,
+    Stopping,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub pipeline: Name,
+    pub state: State,
+    pub step: Option<String>,
+    pub uptime_ms: u64,
+    pub lag: u64,
+    pub records: Records,
+    pub stalls: Vec<Stall>,
+    pub warnings: Vec<String>,
+    pub reload_failed: bool,
+    pub stages: Vec<StageReport>,
+    pub tasks: Vec<TaskReport>,
+    pub pools: Vec<Arc<PoolStats>>,
+    pub checkpoints: Vec<CheckpointRecord>,
+    #[serde(skip)]
+    pub stalls_begun: u64,
+    #[serde(skip)]
+    pub checkpoints_missed: u64,
+    #[serde(skip)]
+    pub checkpoint_times: Counts,
+}
+
+#[derive(Default, Serialize)]
+pub struct Records {
+    pub read: u64,
+    pub written: u64,
+    pub dropped: u64,
+    pub dead: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Stall {
+    pub stage: Name,
+    pub task: Option<TaskId>,
+    pub waiting_on: Arc<str>,
+    pub for_ms: u64,
+    pub message: String,
+    pub setting: Option<Name>,
+}
+
+#[derive(Serialize)]
+pub struct StageReport {
+    pub name: Name,
+    pub kind: &'static str,
+    pub from: Vec<Name>,
+    #[serde(rename = "in")]
+    pub input: u64,
+    #[serde(rename = "out")]
+    pub output: u64,
+    pub dead: u64,
+    pub dropped: BTreeMap<&'static str, u64>,
+    pub late: u64,
+    pub expired: u64,
+    pub busy_ms: u64,
+    #[serde(flatten)]
+    pub state: Option<StateReport>,
+    #[serde(skip)]
+    pub counts: Counts,
+}
+
+#[derive(Default, Serialize)]
+pub struct StateReport {
+    pub keys: usize,
+    pub timers: usize,
+    pub state_bytes: usize,
+    /// The lowest among this process's tasks that have one.
+    pub watermark: Option<i64>,
+}
+
+#[derive(Serialize)]
+pub struct TaskReport {
+    pub task: TaskId,
+    pub offset: Option<NextOffset>,
+    pub end: Option<NextOffset>,
+    pub lag: Option<u64>,
+    pub epoch: Epoch,
+    pub checkpoint_age_ms: Option<u64>,
+    pub waiting_on: Option<Arc<str>>,
+}
+
+impl Status {
+    /// The longest first, except that a wait for a pool comes after whatever holds that pool.
+    pub fn stalls(&self) -> Vec<Stall> {
+        let waits = self.waits.lock();
+        let stall = |entry: &super::wait::Entry| {
+            let trouble = entry.stall()?;
+            let retries =
+                if entry.retries > 0 { format!("; retry {}", entry.retries) } else { String::new() };
+            Some(Stall {
+                stage: entry.stage,
+                task: entry.task,
+                waiting_on: trouble.waiting_on.clone(),
+                for_ms: entry.since.elapsed().as_millis() as u64,
+                message: format!("{}{retries}", trouble.message),
+                setting: trouble.setting,
+            })
+        };
+        let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| stall(entry)).collect();
+        stalls.sort_by_key(|stall| {
+            (
+                stall.stage == super::CHECKPOINT,
+                stall.waiting_on.starts_with("pool"),
+                std::cmp::Reverse(stall.for_ms),
+            )
+        });
+        stalls
+    }
+
+    pub fn report(&self) -> Report {
+        let stalls = self.stalls();
+        let waiting: BTreeMap<_, _> = self
+            .waits
+            .lock()
+            .iter()
+            .filter_map(|(_, entry)| Some((entry.task?, entry.waiting_on.clone()?)))
+            .collect();
+        let board = self.board();
+        let mut records = Records::default();
+        for stage in &board.stages {
+            records.read += if stage.from.is_empty() { stage.counts.input } else { 0 };
+            records.written += if stage.is_sink { stage.counts.output } else { 0 };
+            records.dropped += stage.counts.dropped.iter().sum::<u64>();
+            records.dead += stage.counts.dead;
+        }
+        let tasks: Vec<_> = (board.tasks.iter())
+            .map(|(task, stats)| TaskReport {
+                task: *task,
+                offset: stats.committed,
+                end: stats.end,
+                lag: stats.lag(),
+                epoch: stats.epoch,
+                checkpoint_age_ms: stats.confirmed.map(|time| time.elapsed().as_millis() as u64),
+                waiting_on: waiting.get(task).cloned(),
+            })
+            .collect();
+        let (state, step) = match &board.phase {
+            Phase::Starting(step) => (State::Starting, Some(step.clone())),
+            Phase::Stopping => (State::Stopping, None),
+            Phase::Running if stalls.is_empty() => (State::Running, None),
+            Phase::Running => (State::Stalled, None),
+        };
+        Report {
+            pipeline: self.pipeline,
+            state,
+            step,
+            uptime_ms: self.started.elapsed().as_millis() as u64,
+            lag: tasks.iter().filter_map(|task| task.lag).sum(),
+            records,
+            stalls,
+            warnings: board.warnings.values().cloned().collect(),
+            reload_failed: board.reload_failed,
+            stages: board.stages.iter().map(|stage| board.stage_report(stage)).collect(),
+            tasks,
+            pools: board.pools.clone(),
+            checkpoints: board.checkpoints.iter().cloned().collect(),
+            stalls_begun: board.stalls_begun,
+            checkpoints_missed: board.checkpoints_missed,
+            checkpoint_times: board.checkpoint_times.clone(),
+        }
+    }
+}
+
+impl Board {
+    pub fn state_of(&self, stage: Name) -> StateReport {
+        let mut total = StateReport::default();
+        for (_, held) in self.tasks.values().flat_map(|task| &task.held).filter(|(name, _)| *name == stage) {
+            total.keys += held.keys;
+            total.timers += held.timers;
+            total.state_bytes += held.bytes;
+            total.watermark = total.watermark.into_iter().chain(held.watermark.map(|time| time.0)).min();
+        }
+        total
+    }
+
+    fn stage_report(&self, stage: &StageStats) -> StageReport {
+        let counts = &stage.counts;
+        StageReport {
+            name: stage.name,
+            kind: stage.kind,
+            from: stage.from.clone(),
+            input: counts.input,
+            output: counts.output,
+            dead: counts.dead,
+            dropped: Dropped::REASONS
+                .into_iter()
+                .zip(counts.dropped)
+                .filter(|(_, count)| *count > 0)
+                .collect(),
+            late: counts.late,
+            expired: counts.expired,
+            busy_ms: counts.nanos / 1_000_000,
+            state: stage.is_keyed.then(|| self.state_of(stage.name)),
+            counts: counts.clone(),
+        }
+    }
+}

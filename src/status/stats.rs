@@ -1,0 +1,109 @@
+//! The figures that are kept for each stage, task, pool and checkpoint.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use serde::{Serialize, Serializer};
+
+use crate::model::counts::{Counts, Held};
+use crate::model::outbox::Epoch;
+use crate::model::{Name, NextOffset, TaskId};
+
+pub struct StageStats {
+    pub name: Name,
+    pub kind: &'static str,
+    pub from: Vec<Name>,
+    pub is_keyed: bool,
+    pub is_sink: bool,
+    pub counts: Counts,
+    pub expect_output_within: Option<Duration>,
+    /// When, and in which task, input came that no output has followed.
+    pub unanswered: Option<(Instant, TaskId)>,
+}
+
+impl StageStats {
+    pub fn add(&mut self, task: TaskId, counts: &Counts, now: Instant) {
+        self.counts.add(counts);
+        if counts.output > 0 {
+            self.unanswered = None;
+        } else if counts.input > 0 {
+            self.unanswered.get_or_insert((now, task));
+        }
+    }
+}
+
+pub struct TaskStats {
+    /// The source, or the re-keyed stage, that the task starts at.
+    pub stage: Name,
+    /// `None` until the task is restored.
+    pub committed: Option<NextOffset>,
+    /// The end of the partition, as the broker last gave it.
+    pub end: Option<NextOffset>,
+    pub epoch: Epoch,
+    /// When Redis last confirmed the checkpoint.
+    pub confirmed: Option<Instant>,
+    /// When the task last did work, or last had none to do.
+    pub active: Instant,
+    pub held: Vec<(Name, Held)>,
+}
+
+impl TaskStats {
+    pub fn new(stage: Name) -> Self {
+        Self {
+            stage,
+            committed: None,
+            end: None,
+            epoch: Epoch::default(),
+            confirmed: None,
+            active: Instant::now(),
+            held: Vec::new(),
+        }
+    }
+
+    pub fn lag(&self) -> Option<u64> {
+        Some((self.end?.0 - self.committed?.0).max(0) as u64)
+    }
+}
+
+/// One server's pool.
+#[derive(Default, Serialize)]
+pub struct PoolStats {
+    pub redis: Name,
+    pub server: String,
+    pub size: usize,
+    pub in_use: AtomicUsize,
+    pub waiting: AtomicUsize,
+    /// Requests that found no free connection, and the µs that they waited.
+    pub waits: AtomicU64,
+    pub waited_us: AtomicU64,
+    pub timeouts: AtomicU64,
+    pub connects: AtomicU64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct CheckpointRecord {
+    pub task: TaskId,
+    pub at: i64,
+    pub outcome: &'static str,
+    /// From falling due to being confirmed, or to being missed.
+    pub duration_ms: f64,
+    /// Where a missed one was.
+    pub stage: Option<Name>,
+    /// The ms that its records spent in each stage. A commit's wait counts for the sink that it serves.
+    #[serde(serialize_with = "as_map")]
+    pub stages: Vec<(Name, f64)>,
+    pub commit_ms: f64,
+}
+
+impl CheckpointRecord {
+    pub const CONFIRMED: &str = "confirmed";
+    pub const MISSED: &str = "missed";
+
+    pub fn is_missed(&self) -> bool {
+        self.outcome == Self::MISSED
+    }
+}
+
+fn as_map<S: Serializer>(pairs: &[(Name, f64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().copied())
+}

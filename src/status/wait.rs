@@ -1,0 +1,197 @@
+//! The one door for waiting. A wait has a deadline and says what it is for, and one that keeps
+//! failing is a stall, with no further work by whoever waits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Status;
+use crate::model::units::show_duration;
+use crate::model::{Name, TaskId};
+
+/// A failure that mends sooner than this, such as a connection that the server closed, is no stall.
+const GRACE: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+
+/// A timeout, and the setting that it comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub time: Duration,
+    pub setting: Name,
+}
+
+impl Limit {
+    pub fn new(time: Duration, setting: &str) -> Self {
+        Self { time, setting: Name::new(setting) }
+    }
+}
+
+/// Why an attempt failed, where the world is at fault.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{waiting_on}: {message}")]
+pub struct Trouble {
+    pub waiting_on: Arc<str>,
+    pub message: String,
+    pub setting: Option<Name>,
+    /// A deadline passed, so this is a stall at once.
+    pub is_overdue: bool,
+    /// Trying again cannot help until a person acts: wrong credentials, the wrong kind of server.
+    pub is_refusal: bool,
+}
+
+impl Trouble {
+    pub fn new(waiting_on: impl Into<Arc<str>>, message: impl Into<String>) -> Self {
+        Self {
+            waiting_on: waiting_on.into(),
+            message: message.into(),
+            setting: None,
+            is_overdue: false,
+            is_refusal: false,
+        }
+    }
+
+    pub fn governed_by(self, setting: &str) -> Self {
+        Self { setting: Some(Name::new(setting)), ..self }
+    }
+
+    pub fn overdue(self) -> Self {
+        Self { is_overdue: true, ..self }
+    }
+
+    pub fn refusal(self) -> Self {
+        Self { is_refusal: true, ..self }
+    }
+}
+
+pub(super) struct Entry {
+    pub stage: Name,
+    pub task: Option<TaskId>,
+    pub since: Instant,
+    pub waiting_on: Option<Arc<str>>,
+    pub trouble: Option<Trouble>,
+    pub retries: u32,
+}
+
+impl Entry {
+    pub fn stall(&self) -> Option<&Trouble> {
+        self.trouble.as_ref().filter(|trouble| trouble.is_overdue || self.since.elapsed() >= GRACE)
+    }
+}
+
+/// One thing that is being waited for, over however many attempts. Dropping it ends its stall.
+pub struct Wait {
+    status: Arc<Status>,
+    id: usize,
+    pub stage: Name,
+    pub task: Option<TaskId>,
+}
+
+impl Status {
+    pub fn wait(self: &Arc<Self>, stage: Name, task: Option<TaskId>) -> Wait {
+        self.wait_since(stage, task, Instant::now())
+    }
+
+    pub fn wait_since(self: &Arc<Self>, stage: Name, task: Option<TaskId>, since: Instant) -> Wait {
+        let id = self.waits.lock().insert(Entry {
+            stage,
+            task,
+            since,
+            waiting_on: None,
+            trouble: None,
+            retries: 0,
+        });
+        Wait { status: self.clone(), id, stage, task }
+    }
+
+    /// The stage in which a task has been waiting longest, what for, and the last trouble with that.
+    pub fn longest_wait(&self, task: TaskId) -> Option<(Name, Trouble)> {
+        let waits = self.waits.lock();
+        let own = waits
+            .iter()
+            .map(|(_, entry)| entry)
+            .filter(|entry| entry.task == Some(task) && entry.waiting_on.is_some());
+        let entry = own.min_by_key(|entry| (entry.trouble.is_none(), entry.since))?;
+        let pending = || Trouble::new(entry.waiting_on.clone().unwrap_or_default(), "no reply yet");
+        Some((entry.stage, entry.trouble.clone().unwrap_or_else(pending)))
+    }
+}
+
+impl Wait {
+    fn update<R>(&self, change: impl FnOnce(&mut Entry) -> R) -> R {
+        change(&mut self.status.waits.lock()[self.id])
+    }
+
+    pub fn waiting_on(&self, what: Arc<str>) {
+        self.update(|entry| entry.waiting_on = Some(what));
+    }
+
+    /// Awaits `future` for at most `limit`. After a timeout its outcome is unknown.
+    pub async fn within<T>(
+        &self,
+        what: &Arc<str>,
+        limit: Limit,
+        future: impl Future<Output = T>,
+    ) -> Result<T, Trouble> {
+        self.waiting_on(what.clone());
+        tokio::time::timeout(limit.time, future).await.map_err(|_| Trouble {
+            setting: Some(limit.setting),
+            ..Trouble::new(what.clone(), format!("no reply within {}", show_duration(limit.time))).overdue()
+        })
+    }
+
+    /// Shows the trouble for as long as this wait lasts, or until the next one.
+    pub fn report(&self, trouble: Trouble) {
+        self.update(|entry| {
+            let is_overdue = trouble.is_overdue || entry.stall().is_some();
+            entry.trouble = Some(Trouble { is_overdue, ..trouble });
+        });
+    }
+
+    /// Reports a failed attempt, and pauses before the next: not at all the first time, then ever longer.
+    pub async fn retry(&self, trouble: Trouble) {
+        self.report(trouble);
+        let retries = self.update(|entry| {
+            entry.retries += 1;
+            entry.retries
+        });
+        if retries > 1 {
+            let pause = (Duration::from_millis(5) * (1 << retries.min(10))).min(MAX_BACKOFF);
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    /// Tries until it works.
+    pub async fn persist<T, F: Future<Output = Result<T, Trouble>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> T {
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(trouble) => self.retry(trouble).await,
+            }
+        }
+    }
+
+    /// Starts afresh: a long job has got somewhere.
+    pub fn progressed(&self) {
+        self.update(|entry| (entry.since, entry.trouble, entry.retries) = (Instant::now(), None, 0));
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.update(|entry| entry.since.elapsed())
+    }
+
+    /// The last trouble, or else what is being waited for.
+    pub fn cause(&self) -> Option<String> {
+        self.update(|entry| {
+            let pending = || entry.waiting_on.as_ref().map(|what| format!("{what}: no reply"));
+            entry.trouble.as_ref().map(Trouble::to_string).or_else(pending)
+        })
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.status.waits.lock().remove(self.id);
+    }
+}
