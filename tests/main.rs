@@ -7,5 +7,6 @@ mod keyed;
 mod main_job;
 mod offline;
 mod incidents;
+mod page;
 mod stalls;
 pub mod support;
