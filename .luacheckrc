@@ -12,3 +12,21 @@ files["src/redis"] = {
   std = "lua51",
   read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct" },
 }
+
+-- Redis gets apply.lua joined in front of each of these two, which use its locals.
+local from_apply = { "call", "try", "denial", "is_denied", "check_permissions", "check_room", "apply" }
+files["src/redis/commit.lua"] = { read_globals = from_apply }
+files["src/redis/deliver.lua"] = { read_globals = from_apply }
+files["src/redis/apply.lua"] = { ignore = {} }
+for index, name in ipairs(from_apply) do
+  files["src/redis/apply.lua"].ignore[index] = "211/" .. name
+end
+
+-- The sandbox replaces these on purpose.
+files["src/script/sandbox.lua"] = {
+  std = "lua54",
+  globals = {
+    "dofile", "etl", "load", "loadfile", "os", "print", "require", "setmetatable", "xpcall",
+    "string.dump", "string.rep", "table.move",
+  },
+}
