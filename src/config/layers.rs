@@ -63,6 +63,15 @@ fn read_file(file: &Path, report: &mut Report) -> Option<Node> {
     let text = read_text(file, MAX_FILE);
     let layer = report.add_layer(file.display().to_string(), text.clone().unwrap_or_default(), Some(file));
     match text {
+        Ok(text) if layer == 0 && text.trim().is_empty() => {
+            report.at_byte(
+                layer,
+                0,
+                format!("{} is empty", file.display()),
+                Some("`etl init` writes a starter file"),
+            );
+            None
+        }
         Ok(text) => yaml::parse(&text, layer, report),
         Err(why) => {
             report.at_byte(layer, 0, why, None);

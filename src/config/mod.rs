@@ -43,3 +43,14 @@ fn read(file: &Path, layers: &Layers, checkers: &Checkers, report: &mut Report) 
     plan.files.extend(report.files());
     Some(plan)
 }
+
+#[cfg(test)]
+impl Plan {
+    pub fn from_text(text: &str) -> std::sync::Arc<Self> {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("pipeline.yaml");
+        std::fs::write(&file, text).unwrap();
+        let checkers = Checkers { script: |_| Ok(()), kafka_property: |_, _| Ok(()) };
+        load(&file, &Layers::default(), &checkers).unwrap().into()
+    }
+}

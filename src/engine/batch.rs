@@ -12,7 +12,7 @@ use crate::model::time::millis;
 use crate::model::{NextOffset, WallTime};
 
 /// One commit: outputs and the progress that they bring, which take effect together or not at all.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Batch {
     pub effects: Effects,
     pub progress: Progress,
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// Empty where time matters to nothing.
-    fn clock(&self) -> Vec<u8> {
+    pub(super) fn clock(&self) -> Vec<u8> {
         let mut out = Vec::new();
         match &self.input {
             Input::Source(clock) if self.needs_watermark => clock.write(&mut out),

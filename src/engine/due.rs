@@ -68,7 +68,10 @@ impl Engine {
         match &mut slot.state {
             State::Keyed(keyed) => {
                 let Some(due) = keyed.take_due(clock, &mut self.changes) else { return false };
-                let Some((key, name, time, runaway)) = due else { return true };
+                let Some((key, name, time, runaway)) = due else {
+                    slot.counts.expired += 1;
+                    return true;
+                };
                 let meta = Meta::made(self.task, &key, time, stamp(time.0));
                 let failed = || Failed {
                     origin: meta.origin,

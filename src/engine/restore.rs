@@ -40,5 +40,6 @@ impl Engine {
         self.position = position;
         self.last_cut.position = position;
         self.last_cut.rest = rest;
+        self.last_cut.clock = self.clock();
     }
 }

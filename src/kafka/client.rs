@@ -40,7 +40,9 @@ pub fn settings(spec: &spec::Kafka, defaults: &[(&str, &str)]) -> ClientConfig {
         ("ssl.certificate.location", tls.cert_file),
         ("ssl.key.location", tls.key_file),
     ] {
-        file.into_iter().for_each(|file| drop(config.set(key, file.to_string())));
+        if let Some(file) = file {
+            config.set(key, file.to_string());
+        }
     }
     if let Some(sasl) = &spec.sasl {
         let mechanism = match sasl.mechanism {

@@ -13,7 +13,7 @@ mod topics;
 
 pub use client::check_property;
 pub use fetch::{Event, Fetcher, Reader};
-pub use group::{GroupOffset, Kafka, Rebalance};
+pub use group::{Kafka, Rebalance};
 pub use mock::MockKafka;
 pub use producer::Producer;
 pub use topics::{Position, Topic};

@@ -15,7 +15,7 @@ pub enum Rest {
     Closed,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub position: NextOffset,
     pub rest: Rest,

@@ -36,7 +36,7 @@ pub struct Counts {
     pub dead: u64,
     pub dropped: [u64; Dropped::REASONS.len()],
     pub late: u64,
-    /// Keys deleted because their computed TTL was zero or less.
+    /// Keys deleted because their computed TTL was zero or less, or forgotten by `state_ttl`.
     pub expired: u64,
     pub nanos: u64,
     pub latency: [u64; BUCKETS],
@@ -46,7 +46,7 @@ impl Counts {
     pub fn is_zero(&self) -> bool {
         self.input == 0
             && self.output == 0
-            && self.dead == 0
+            && self.dead + self.expired == 0
             && self.nanos == 0
             && self.dropped == [0; Dropped::REASONS.len()]
     }

@@ -45,7 +45,7 @@ impl Message {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Effects {
     /// One batch for each named connection, in the config's order.
     pub redis: Vec<Commands>,

@@ -33,10 +33,6 @@ impl Packed {
         self.items as usize
     }
 
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
     pub fn push(&mut self, string: &[u8]) {
         self.push_with(|out| out.extend_from_slice(string));
     }
@@ -60,6 +56,7 @@ impl Packed {
     }
 
     /// The items of a list that holds only strings.
+    #[cfg(test)]
     pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
         strings(&self.bytes[HEADER..])
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use fred::interfaces::AuthInterface;
 use fred::native_tls::{Certificate, Identity, TlsConnector};
 use fred::prelude::{
     Client, ClientLike, Config, ConnectionConfig, Error, ErrorKind, ServerConfig, TcpConfig, Value,
@@ -23,6 +24,8 @@ pub struct Dialer {
     name: Name,
     server: Config,
     sentinel: Config,
+    /// Proxies speak only RESP2.
+    pub speaks_resp3: bool,
     pub limit: Limit,
 }
 
@@ -56,19 +59,13 @@ impl Dialer {
             username: spec.username.as_ref().map(|name| name.0.clone()).or(spec.url.username.clone()),
             password: spec.password.as_ref().or(spec.url.password.as_ref()).map(|secret| secret.0.clone()),
             database: Some(spec.url.database).filter(|database| *database != 0),
-            // fred swallows a short list that starts with `message` or `subscribe`, taking it for pub/sub.
-            // In RESP3 a hash is a map, and safe. Proxies speak only RESP2.
-            version: if spec.delivery == Delivery::AtLeastOnce {
-                RespVersion::RESP2
-            } else {
-                RespVersion::RESP3
-            },
             ..sentinel.clone()
         };
         Ok(Self {
             name,
             server,
             sentinel,
+            speaks_resp3: spec.delivery == Delivery::ExactlyOnce,
             limit: Limit::new(spec.connect_timeout.0, &format!("redis.{name}.connect_timeout")),
         })
     }
@@ -99,7 +96,18 @@ impl Dialer {
         // Polled once before the connection starts, so that it cannot miss the news.
         let _ = futures_util::poll!(&mut connected);
         let router = AbortOnDropHandle::new(client.connect());
-        let outcome = wait.within(what, self.limit, connected).await;
+        // fred swallows a short list that starts with `message` or `subscribe`, taking it for pub/sub. In
+        // RESP3 a hash is a map, and safe. The switch comes after the login, since fred's own HELLO
+        // would send the password unquoted.
+        let greeted = async {
+            connected.await?;
+            if self.speaks_resp3 && !is_sentinel {
+                client.hello(RespVersion::RESP3, None, None).await
+            } else {
+                Ok(())
+            }
+        };
+        let outcome = wait.within(what, self.limit, greeted).await;
         let outcome = outcome.map_err(|trouble| Trouble {
             message: format!("{} while connecting", trouble.message),
             ..trouble
@@ -125,7 +133,6 @@ impl Dialer {
             trouble(format!("authentication failed, so check the username and password: {reason}"), key)
                 .refusal()
         } else if details.contains("HELLO") {
-            // The server's own words would repeat the command, password included.
             trouble(
                 "it does not know HELLO, so it is a proxy or older than Redis 7; a proxy needs at_least_once"
                     .into(),

@@ -38,7 +38,13 @@ impl Redis {
         let request = |query: &Query| {
             Request::new(read.command()).key(query.key.clone()).args(query.argument.clone()).may_fail()
         };
-        let requests: Vec<_> = queries.iter().map(request).collect();
+        // In RESP2 a small hash is such a list too, so it is read by a scan of one page.
+        let scans = read == Read::Hgetall && !self.dialer.speaks_resp3;
+        let scan = |query: &Query| {
+            Request::new("HSCAN").key(query.key.clone()).args(["0", "COUNT", "100000000"]).may_fail()
+        };
+        let requests: Vec<_> =
+            queries.iter().map(|query| if scans { scan(query) } else { request(query) }).collect();
         loop {
             let replies = self.call_all(wait, limit, &requests, Replicas::None).await;
             // A read can be at fault only for its key's type.
@@ -58,6 +64,9 @@ fn found(reply: Reply) -> Found {
         Reply::Text(text) => Found::Text(text),
         Reply::Integer(1) => Found::Member,
         Reply::Error(error) => Found::Refused(error),
+        Reply::List(mut scanned) if matches!(scanned[..], [_, Reply::List(_)]) => {
+            found(scanned.swap_remove(1))
+        }
         Reply::List(items) if !items.is_empty() => {
             let mut texts = items
                 .into_iter()

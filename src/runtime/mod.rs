@@ -17,6 +17,9 @@ mod task;
 mod watchdog;
 mod worker;
 
+#[cfg(test)]
+mod simulation;
+
 use std::sync::Arc;
 
 pub use process::{Exit, Fatal};

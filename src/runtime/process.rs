@@ -56,7 +56,7 @@ pub struct Alarm(watch::Sender<Option<Fatal>>);
 
 impl Alarm {
     pub fn raise(&self, fatal: Fatal) {
-        self.0.send_modify(|first| drop(first.get_or_insert(fatal)));
+        self.0.send_modify(|first| _ = first.get_or_insert(fatal));
     }
 
     pub fn raised(&self) -> Option<Fatal> {

@@ -273,6 +273,9 @@ async fn stop(process: &Process, is_clean: bool) -> Result<(), Fatal> {
         None => format!("{} was still running a script", control.task),
     });
     late.iter().for_each(|control| control.abandon.cancel());
+    if is_clean && late.is_empty() {
+        process.status.log_stalls_ended();
+    }
     let (kafka, wait) = (&process.servers.kafka, process.status.wait(CHECKPOINT, None));
     let leave = async {
         let positions = monitor::positions(process);

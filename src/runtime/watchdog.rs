@@ -9,7 +9,7 @@ use super::record;
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
 use crate::script::{Pulse, Running, STUCK_GRACE};
-use crate::status::{Phase, StallLog, Status, Trouble, Wait};
+use crate::status::{Phase, Status, Trouble, Wait};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -29,11 +29,10 @@ pub fn spawn(status: Arc<Status>, alarm: Alarm) -> Result<Watched, Fatal> {
         unpaused_at: now,
     };
     let watch = move || {
-        let mut log = StallLog::default();
         loop {
             watchdog.status.board().heartbeat = Instant::now();
             watchdog.look();
-            log.update(&watchdog.status);
+            watchdog.status.log_stalls();
             std::thread::sleep(TICK);
         }
     };
@@ -141,8 +140,7 @@ impl Watchdog {
         let board = self.status.board();
         let suspect = |stage: &crate::status::StageStats| {
             let (limit, (since, task)) = (stage.expect_output_within?, stage.unanswered?);
-            let message =
-                format!("records came in, yet nothing has come out for {}", show_elapsed(since.elapsed()));
+            let message = format!("records came in, yet nothing came out within {}", show_duration(limit));
             let setting = format!(
                 "{}.{}.expect_output_within",
                 if stage.is_sink { "sinks" } else { "stages" },

@@ -98,4 +98,6 @@ async fn serve(process: Arc<Process>, pulse: Arc<Pulse>, mut orders: mpsc::Unbou
             }
         }
     }
+    // No more orders come once the process is stopping, but the tasks still have their last commits to make.
+    std::future::pending().await
 }

@@ -67,8 +67,7 @@ impl Vm {
         let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
         vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
         // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
-        unsafe { vm.protected(limit, None, |lua| drop(lua_rawgeti(lua, LUA_REGISTRYINDEX, boot))) }
-            .map(|()| vm)
+        unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }.map(|()| vm)
     }
 
     /// Gives the sandbox, and the registry slot of the function that loads the script into it.

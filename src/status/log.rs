@@ -47,8 +47,19 @@ impl fmt::Display for Stall {
     }
 }
 
+impl Status {
+    pub fn log_stalls(&self) {
+        self.log.lock().update(self);
+    }
+
+    /// Called once all is committed, which has ended whatever stall the log still has open.
+    pub fn log_stalls_ended(&self) {
+        self.log.lock().end(|_| true);
+    }
+}
+
 impl StallLog {
-    pub fn update(&mut self, status: &Status) {
+    fn update(&mut self, status: &Status) {
         let (stalls, now) = (status.stalls(), Instant::now());
         for stall in &stalls {
             let is_same =
@@ -81,16 +92,18 @@ impl StallLog {
                 }
             }
         }
-        let is_stopping = status.board().phase == super::Phase::Stopping;
-        self.known.retain(|(waiting_on, stage), known| {
-            let goes_on = now - known.seen < LINGER;
-            if !goes_on && !is_stopping {
-                tracing::info!(
-                    "resumed: stage {stage} no longer waits on {waiting_on}, after {}",
-                    show_elapsed(known.seen - known.began)
-                );
-            }
-            goes_on
+        // While the process stops, a stall may end only because its task was given up.
+        if status.board().phase != super::Phase::Stopping {
+            self.end(|known| now - known.seen >= LINGER);
+        }
+    }
+
+    fn end(&mut self, has_ended: impl Fn(&Known) -> bool) {
+        self.known.extract_if(.., |_, known| has_ended(known)).for_each(|((waiting_on, stage), known)| {
+            tracing::info!(
+                "resumed: stage {stage} no longer waits on {waiting_on}, after {}",
+                show_elapsed(known.seen - known.began)
+            );
         });
     }
 }

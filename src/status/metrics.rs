@@ -63,7 +63,8 @@ fn family<'a>(
         Gauge(value) => to.encode_gauge(&(value as i64)),
         Measure(value) => to.encode_gauge(&value),
         Histogram(counts) => {
-            let bound = |bucket| if bucket + 1 < BUCKETS { Counts::bucket_seconds(bucket) } else { f64::MAX };
+            let bound =
+                |bucket| if bucket + 1 < BUCKETS { Counts::bucket_seconds(bucket) } else { f64::INFINITY };
             let buckets: Vec<_> =
                 counts.latency.iter().enumerate().map(|(bucket, count)| (bound(bucket), *count)).collect();
             to.encode_histogram::<NoLabelSet>(
@@ -162,9 +163,11 @@ impl Metrics {
         stages("records_out", "Records that the stage passed on or wrote", |stage| Counter(stage.output))?;
         stages("records_dead", "Dead letters", |stage| Counter(stage.dead))?;
         stages("records_late", "Records too late for every window", |stage| Counter(stage.late))?;
-        stages("keys_expired", "Keys deleted for a computed TTL of zero or less", |stage| {
-            Counter(stage.expired)
-        })?;
+        stages(
+            "keys_expired",
+            "Keys deleted for a computed TTL of zero or less, or forgotten by state_ttl",
+            |stage| Counter(stage.expired),
+        )?;
         stages("stage_latency_seconds", "The time of one call, or one lookup request", |stage| {
             Histogram(&stage.counts)
         })?;

@@ -13,7 +13,6 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 use slab::Slab;
 
-pub use log::StallLog;
 pub use report::{Report, Stall, State};
 pub use stats::{CheckpointRecord, PoolStats, StageStats, TaskStats};
 pub use wait::{Limit, Trouble, Wait};
@@ -45,6 +44,7 @@ pub struct Status {
     started: Instant,
     waits: Mutex<Slab<wait::Entry>>,
     board: Mutex<Board>,
+    log: Mutex<log::StallLog>,
 }
 
 /// The figures, behind one lock.
@@ -79,7 +79,13 @@ impl Status {
             checkpoint_times: Default::default(),
             warnings: BTreeMap::new(),
         };
-        Arc::new(Self { pipeline, started: Instant::now(), waits: Mutex::default(), board: board.into() })
+        Arc::new(Self {
+            pipeline,
+            started: Instant::now(),
+            waits: Mutex::default(),
+            board: board.into(),
+            log: Mutex::default(),
+        })
     }
 
     pub fn board(&self) -> parking_lot::MutexGuard<'_, Board> {

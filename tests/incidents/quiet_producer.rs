@@ -71,12 +71,12 @@ fn the_first_message_arrives_and_so_does_one_after_the_connection_and_the_metada
     tally.send(1);
     etl.wait_eq("the alerts", BTreeSet::from([1]), || delivered(&alerts));
     // A broker that has only just started may have been slow to form the group.
-    let stalls = metric(&etl, "etl_stalls_total", &[]);
+    let stalls = metric(&etl, "etl_stalls_begun_total", &[]);
     stays_ready(&etl, secs(8));
     tally.send(1);
     eventually_eq("the alerts", allowance(secs(5)), BTreeSet::from([1, 2]), || delivered(&alerts));
 
-    assert_eq!(metric(&etl, "etl_stalls_total", &[]), stalls);
+    assert_eq!(metric(&etl, "etl_stalls_begun_total", &[]), stalls);
     tally.finish(etl, &redis);
     assert_eq!(redis.dead_letters(&pipeline.name), []);
 }

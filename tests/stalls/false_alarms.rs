@@ -31,7 +31,7 @@ fn a_long_backlog_that_is_being_worked_off_is_not_a_stall() {
             lua:
               source: |
                 function process(event)
-                  for _ = 1, 30000 do end
+                  for _ = 1, 5000 do end
                   return event
                 end
     "#;

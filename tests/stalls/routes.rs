@@ -90,7 +90,7 @@ fn every_route_shows_an_outage_except_health_and_none_shows_a_record() {
     recovers(&etl);
     assert_eq!(etl.status()["state"], "running");
     assert_eq!((metric(&etl, "etl_stalls", &[]), metric(&etl, "etl_ready", &[])), (0.0, 1.0));
-    assert!(metric(&etl, "etl_stalls_total", &[]) >= 1.0);
+    assert!(metric(&etl, "etl_stalls_begun_total", &[]) >= 1.0);
     tally.finish_with_only(etl, &redis, passes_clean);
 }
 

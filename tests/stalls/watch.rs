@@ -56,7 +56,7 @@ pub fn recovers_within(etl: &Etl, limit: Duration) {
 #[track_caller]
 pub fn assert_never_stalled(etl: &Etl) {
     assert_eq!(log_lines(etl, "stalled:"), Vec::<String>::new());
-    assert_eq!(metric(etl, "etl_stalls_total", &[]), 0.0);
+    assert_eq!(metric(etl, "etl_stalls_begun_total", &[]), 0.0);
 }
 
 /// Checks that the process stays ready for all of `period`.

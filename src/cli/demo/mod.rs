@@ -1,6 +1,6 @@
 //! `etl demo`: a real pipeline on an embedded Kafka, and both promises put to the test.
 
-mod child;
+pub mod child;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

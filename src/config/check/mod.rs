@@ -147,7 +147,12 @@ impl Check<'_> {
             }
             for (index, step) in test.steps.iter().enumerate() {
                 let at = at.at("steps").nth(index);
-                self.exactly_one(at, &["send", "raw", "tombstone", "advance"]);
+                if step.tombstone || at.get("tombstone").is_none() {
+                    self.exactly_one(at, &["send", "raw", "tombstone", "advance"]);
+                } else {
+                    self.report
+                        .blame(at.at("tombstone"), "`tombstone` can only be true; otherwise leave it out");
+                }
                 let sources = || spec.sources.iter().map(|source| source.name.as_str());
                 if let Some(name) = step.source.filter(|name| !sources().any(|known| known == &**name)) {
                     self.report.blame(

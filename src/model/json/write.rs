@@ -48,12 +48,6 @@ impl Doc {
         Ok(())
     }
 
-    /// `digits` must be a JSON number.
-    pub fn number(&mut self, digits: &[u8]) {
-        let whole = digits.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
-        self.token(if whole { Kind::Integer } else { Kind::Float }, digits);
-    }
-
     #[inline]
     pub fn string(&mut self, mut value: &[u8]) {
         self.separate();
