@@ -5,8 +5,10 @@
 mod deployments;
 mod keyed;
 mod main_job;
+mod manual;
 mod offline;
 mod incidents;
+mod operating;
 mod page;
 mod stalls;
 pub mod support;
