@@ -60,3 +60,4 @@ lint-deploy: lint-setup
 	$(LINTER) kubernetes-validate --strict deploy/kubernetes/*.yaml
 
 -include bench/bench.mk
+-include tools/long.mk

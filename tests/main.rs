@@ -9,6 +9,8 @@ mod manual;
 mod offline;
 mod incidents;
 mod operating;
+mod chaos;
+mod limits;
 mod page;
 mod stalls;
 pub mod support;

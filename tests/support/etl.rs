@@ -19,8 +19,12 @@ pub struct Etl {
 
 impl Etl {
     /// The binary, shielded from the variables of whoever runs the tests.
+    ///
+    /// `ETL_TEST_BINARY` names another build, such as the release one.
     pub fn command() -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_etl"));
+        // Commands run in other folders, where a relative path would mean something else.
+        let other = env::var_os("ETL_TEST_BINARY").map(|path| std::path::absolute(path).expect("a path"));
+        let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_etl").into()));
         for (name, _) in env::vars_os() {
             if ["ETL_", "KAFKA_", "REDIS_", "RUST_LOG"]
                 .iter()

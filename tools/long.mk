@@ -1,0 +1,19 @@
+# The long versions of tests/chaos, each of which ends in a summary.
+#
+# ETL_TEST_SEED=N repeats a run's order of faults. ETL_TEST_BINARY=PATH tests another build of etl.
+ETL_CHAOS_FAULTS ?= 201
+ETL_SOAK_SECONDS ?= 1200
+ETL_TEST_SEED ?= $(shell date +%s)
+
+LONG_TEST = cargo test --locked --test suite -- --nocapture
+
+.PHONY: chaos soak
+
+# Standalone, Sentinel and Cluster run side by side, since each has its own Redis and its own broker.
+chaos:
+	@tools/setup.sh test
+	ETL_CHAOS_FAULTS=$(ETL_CHAOS_FAULTS) ETL_TEST_SEED=$(ETL_TEST_SEED) $(LONG_TEST) --test-threads=3 chaos::faults_
+
+soak:
+	@tools/setup.sh test
+	ETL_SOAK_SECONDS=$(ETL_SOAK_SECONDS) $(LONG_TEST) chaos::soak::
