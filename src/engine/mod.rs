@@ -242,7 +242,11 @@ impl Engine {
         if let Ok(Some(meta)) = &decoded
             && !meta.deletion
         {
-            clock.observe(meta.time, fetched.timestamp.map_or(self.now, WallTime));
+            clock.observe(
+                meta.time,
+                fetched.timestamp.map_or(self.now, WallTime),
+                fetched.offset < self.position.0,
+            );
         }
         self.slots[self.entry].counts.input += 1;
         self.charge(self.entry);

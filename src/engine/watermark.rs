@@ -35,7 +35,9 @@ impl PartitionClock {
         self.silent_since = now;
     }
 
-    pub fn observe(&mut self, time: EventTime, timestamp: WallTime) {
+    pub fn observe(&mut self, time: EventTime, timestamp: WallTime, is_replayed: bool) {
+        // A replayed record is not the partition's last, and its age says nothing about idleness.
+        let timestamp = self.seen.filter(|_| is_replayed).map_or(timestamp, |(_, last)| last);
         let highest = self.seen.map_or(time, |(highest, _)| highest.max(time));
         self.seen = Some((highest, WallTime(timestamp.0.clamp(0, 1 << 48))));
         self.watermark = self.watermark.max(EventTime(highest.0 - self.out_of_order));

@@ -50,7 +50,7 @@ local function apply(list, first, rejected)
       local reply = try(unpack(list, at + 1, at + count))
       if type(reply) == "table" and reply.err then
         local problem = reply.err
-        if problem:find("non.local key") or problem:find("migrat") then return number end
+        if problem:find("^[ER ]*Script attempted to access a non.local key") then return number end
         failed = true
         rejected[#rejected + 1] = number
         rejected[#rejected + 1] = problem

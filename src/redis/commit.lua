@@ -63,5 +63,6 @@ if #rejected > 0 then bury(rejected) end
 in_runs("HDEL", deletes)
 in_runs("HSET", puts)
 if #deletes + #puts > 0 then call("HSET", task, "fields", call("HLEN", task)) end
-call("HSET", task, "seq", ARGV[2], "offset", offset, "rest", rest, "outbox", outbox, "reply", cmsgpack.pack(rejected))
+call("HSET", task, "seq", ARGV[2], "offset", offset, "rest", rest, "outbox", outbox,
+  "reply", cmsgpack.pack(rejected))
 return { "applied", rejected }

@@ -16,7 +16,8 @@ end
 if first >= 0 then
   local commands = cmsgpack.unpack(ARGV[4])
   if is_denied("HSET", markers, "", "") then return denial("HSET") end
-  local refusal = check_permissions(commands) or ARGV[5] and check_room(KEYS[2], tonumber(ARGV[5]), tonumber(ARGV[6]))
+  local refusal = check_permissions(commands)
+    or ARGV[5] and check_room(KEYS[2], tonumber(ARGV[5]), tonumber(ARGV[6]))
   if refusal then return refusal end
   first = apply(commands, first, rejected) or -1
 end

@@ -11,10 +11,12 @@ use crate::config::redis_url::{Address, Deployment};
 use crate::model::units::show_duration;
 use crate::status::{Limit, Trouble, Wait};
 
+/// The setting that a full dead-letter stream is reported under.
+pub const MAX_ENTRIES: &str = "dead_letters.max_entries";
 /// Errors that say nothing against the command, and the setting that bears on each.
 const WORLD_FAULTS: [(&str, &str); 14] = [
     ("OOM", "maxmemory on the server"),
-    ("FULL", "dead_letters.max_entries"),
+    ("FULL", MAX_ENTRIES),
     ("NOPERM", "the user's ACL on the server"),
     ("NOREPLICAS", "min-replicas-to-write on the server"),
     ("READONLY", ""),

@@ -36,11 +36,14 @@ pub struct Header {
     /// Empty where the broker gave none.
     pub topic_id: String,
     pub outbox: Bytes,
+    /// How many fields the whole hash has.
+    pub fields: usize,
 }
 
 #[derive(Clone, Copy)]
 pub enum Claim {
-    Existing,
+    /// An outbox may be delivered only once a replica has it, and the claim waits for that.
+    Existing { has_outbox: bool },
     /// Makes a checkpoint where there is none.
     New(NextOffset),
     /// Makes one in the place of whatever there is.
@@ -91,7 +94,7 @@ impl Home {
         const BAD: Unreadable = Unreadable::Damaged("a field of its header is missing or unreadable");
         let request = Request::new("HMGET")
             .key(self.task_key(task))
-            .args(["v", "epoch", "seq", "offset", "rest", "topic_id", "outbox"]);
+            .args(["v", "epoch", "seq", "offset", "rest", "topic_id", "outbox", "fields"]);
         let reply = self.redis.call(wait, limit, request.may_fail()).await;
         if matches!(reply, Reply::Error(_)) {
             return Err(Unreadable::Damaged("its key holds something other than a hash"));
@@ -109,6 +112,7 @@ impl Home {
             rest: *[Rest::Busy, Rest::Settled, Rest::Closed].get(number(4)? as usize).ok_or(BAD)?,
             topic_id: reply.item(5).text().into(),
             outbox: outbox.clone(),
+            fields: number(7)? as usize,
         }))
     }
 
@@ -141,13 +145,21 @@ impl Home {
         above: Epoch,
     ) -> wire::Result<Option<Claimed>> {
         let (mode, start) = match claim {
-            Claim::Existing => ("existing", NextOffset(0)),
+            Claim::Existing { .. } => ("existing", NextOffset(0)),
             Claim::New(start) => ("new", start),
             Claim::Replace(start) => ("replace", start),
         };
         let request =
             Request::script(&CLAIM, vec![self.task_key(task)]).arg(mode).number(above.0).number(FORMAT);
-        let reply = self.redis.call(wait, limit, request.arg(topic_id.to_owned()).number(start.0)).await;
+        let replicas = if let Claim::Existing { has_outbox: true } = claim {
+            Replicas::AtLeastOneIfAny
+        } else {
+            Replicas::None
+        };
+        let reply = self
+            .redis
+            .call_one(wait, limit, request.arg(topic_id.to_owned()).number(start.0), replicas)
+            .await;
         let number = |index| reply.item(index).integer().unwrap_or(0) as u64;
         match reply.item(0).text() {
             "claimed" => Ok(Some(Claimed {

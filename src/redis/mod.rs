@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 pub use dead_letters::Entry;
 pub use deliver::Rejections;
+pub use exchange::MAX_ENTRIES;
 pub use home::{Claim, Claimed, Commit, Header, Home, Verdict};
 pub use inspect::{Finding, Severity};
 pub use request::{Reply, Request};

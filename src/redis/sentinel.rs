@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,6 +20,8 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 pub struct Sentinels {
     /// By Sentinel: the config epoch, and the primary.
     answers: Mutex<BTreeMap<Address, Result<(i64, Address), Trouble>>>,
+    /// The epoch of the primary that is believed in.
+    epoch: AtomicI64,
     /// `None` until one has answered, or all have failed to. A known primary outlasts the Sentinels.
     primary: watch::Sender<Option<Result<Address, Trouble>>>,
 }
@@ -86,6 +89,10 @@ impl Redis {
             .values()
             .flatten()
             .max_by_key(|(epoch, address)| (*epoch, Some(address) == current.as_ref()));
+        // One that is cut off and behind is never believed alone. If all agree, they were set up anew.
+        let all_answer = answers.values().flatten().count() == self.spec.url.addresses.len();
+        let best = best.filter(|(epoch, _)| all_answer || *epoch >= self.sentinels.epoch.load(Relaxed));
+        best.inspect(|(epoch, _)| self.sentinels.epoch.store(*epoch, Relaxed));
         match (best, &current) {
             (Some((_, best)), _) if Some(best) != current.as_ref() => {
                 if let Some(old) = &current {

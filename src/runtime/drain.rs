@@ -4,6 +4,7 @@
 //! share such a run. Topics finish in order: a re-key topic's end is asked for only once every sender
 //! has delivered all that it had.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +35,19 @@ pub async fn set_source_ends(process: &Process, wait: &Wait) {
     {
         set_ends(process, wait, topic, true).await;
     }
+    if matches!(process.until, Until::End { .. }) {
+        let ends: String =
+            process.ends.lock().iter().map(|(task, end)| format!("{task}={} ", end.0)).collect();
+        process.servers.home.note(wait, home_limit(&process.plan()), record::ENDS, Some(&ends)).await;
+    }
+}
+
+/// A process that started later may be waiting for records that came in between.
+pub fn extend_ends(process: &Process, shared: &str) {
+    let shared: BTreeMap<_, _> = shared.split(' ').filter_map(|pair| pair.split_once('=')).collect();
+    for (task, end) in process.ends.lock().iter_mut().filter(|_| matches!(process.until, Until::End { .. })) {
+        end.0 = end.0.max(shared.get(&*task.to_string()).and_then(|end| end.parse().ok()).unwrap_or(0));
+    }
 }
 
 pub async fn run(process: Arc<Process>) {
@@ -54,21 +68,16 @@ pub async fn run(process: Arc<Process>) {
             if node.source().is_none() {
                 set_ends(&process, &process.status.wait(node.name, None), topic, false).await;
             }
-            let ends: Vec<_> = process
-                .ends
-                .lock()
-                .iter()
-                .filter(|(task, _)| task.topic == topic)
-                .map(|(task, end)| (*task, *end))
-                .collect();
-            for (task, end) in ends {
-                finish(&process, node.name, task, end).await;
+            let tasks: Vec<_> =
+                process.ends.lock().keys().filter(|task| task.topic == topic).copied().collect();
+            for task in tasks {
+                finish(&process, node.name, task).await;
             }
         }
     }
 }
 
-async fn finish(process: &Process, stage: Name, task: TaskId, end: NextOffset) {
+async fn finish(process: &Process, stage: Name, task: TaskId) {
     let plan = process.plan();
     let needed =
         if process.until == (Until::End { close_windows: true }) { Rest::Closed } else { Rest::Settled };
@@ -80,7 +89,8 @@ async fn finish(process: &Process, stage: Name, task: TaskId, end: NextOffset) {
             .home
             .header(&process.status.wait(CHECKPOINT, Some(task)), home_limit(&plan), task)
             .await;
-        let header = header.ok().flatten();
+        let (header, end) =
+            (header.ok().flatten(), process.ends.lock().get(&task).copied().unwrap_or_default());
         let is_here = process.tasks.lock().contains_key(&task);
         if let Some(header) = &header {
             let has_reached = header.position >= end && header.rest >= needed;
@@ -93,7 +103,9 @@ async fn finish(process: &Process, stage: Name, task: TaskId, end: NextOffset) {
                 return;
             }
         }
-        let seen = header.map(|header| header.tag);
+        // Watermarks keep a task committing even where it is getting no nearer.
+        let seen = header
+            .map(|header| (header.position.min(end), (header.rest == Rest::Busy).then_some(header.tag)));
         if std::mem::replace(&mut last_seen, seen) != seen || is_here {
             elsewhere.progressed();
         } else if elsewhere.elapsed()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::process::{Fatal, Pending, Process, home_limit};
-use super::record;
+use super::{drain, record};
 use crate::kafka::{Position, Topic};
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{CHECKPOINT, Trouble, Wait, wall_now};
@@ -21,7 +21,7 @@ pub fn spawn(process: &Arc<Process>) -> [Pending<()>; 4] {
         process.spawn(watch_topics),
         process.spawn(watch_ends),
         process.spawn(commit_positions),
-        process.spawn(watch_replay),
+        process.spawn(watch_record),
     ]
 }
 
@@ -176,13 +176,14 @@ async fn commit_positions(process: Arc<Process>) {
     }
 }
 
-/// `etl dead-letters replay` asks through the pipeline's record.
-async fn watch_replay(process: Arc<Process>) {
+/// `etl dead-letters replay`, and other processes of a run with an end, ask through the pipeline's record.
+async fn watch_record(process: Arc<Process>) {
     loop {
         let plan = process.plan();
         let record =
             process.servers.home.record(&process.status.wait(CHECKPOINT, None), home_limit(&plan)).await;
         if let Ok(mut record) = record {
+            record.get(record::ENDS).into_iter().for_each(|ends| drain::extend_ends(&process, ends));
             let asked = record.remove(record::REPLAY);
             if std::mem::replace(&mut *process.replay_until.lock(), asked.clone()) != asked {
                 process.wake_tasks();

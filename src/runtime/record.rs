@@ -13,6 +13,8 @@ use crate::status::Wait;
 pub const REPLAY: &str = "replay";
 /// Followed by the note of a call that could not be interrupted.
 pub const STUCK: &str = "stuck:";
+/// Where the last process to start a run with an end found the sources to end.
+pub const ENDS: &str = "ends";
 pub const STAGE: &str = "stage:";
 
 /// How many partitions the topic had when the pipeline first ran. Later ones start at their beginning.

@@ -131,6 +131,8 @@ struct TopicTable {
     wake: Arc<Notify>,
     /// By partition, with whether it has been read to its end.
     readers: Vec<(Option<Reader>, bool)>,
+    /// Whether fetching has failed since the topic was last checked.
+    is_troubled: bool,
 }
 
 impl TopicTable {
@@ -149,7 +151,7 @@ impl TopicTable {
         let fetcher =
             Fetcher::new(&plan.spec.kafka, plan.group(), partitions.max(16)).map_err(Fatal::config)?;
         let readers = (0..partitions).map(|_| (None, false)).collect();
-        Ok(Self { process, name, topic, table, fetcher, wake: Arc::default(), readers })
+        Ok(Self { process, name, topic, table, fetcher, wake: Arc::default(), readers, is_troubled: false })
     }
 
     async fn read_whole(&mut self, wait: &Wait) -> Result<(), Fatal> {
@@ -161,18 +163,32 @@ impl TopicTable {
         Ok(())
     }
 
+    /// Rows that may be out of date are a stall, though tasks go on using them.
     async fn follow(mut self) {
-        let mut counted = tokio::time::Instant::now();
+        let (process, mut checked) = (self.process.clone(), tokio::time::Instant::now());
+        let (kafka, wait) = (&process.servers.kafka, process.status.wait(self.name, None));
         loop {
-            let wait = self.process.status.wait(self.name, None);
             if let Err(fatal) = self.read(&wait).await {
-                return self.process.alarm.raise(fatal);
+                return process.alarm.raise(fatal);
             }
-            if counted.elapsed() > 10 * LOOK_EVERY {
-                counted = tokio::time::Instant::now();
-                if let Ok(Some(topic)) = self.process.servers.kafka.topic(&wait, self.topic).await {
-                    self.readers.resize_with(topic.leaders.len().max(self.readers.len()), || (None, false));
-                }
+            if checked.elapsed() < 4 * LOOK_EVERY {
+                continue;
+            }
+            let topic = self.topic;
+            let check = || async {
+                let found = kafka
+                    .topic(&wait, topic)
+                    .await?
+                    .ok_or_else(|| kafka.trouble(format!("the topic {topic} no longer exists")))?;
+                let tasks =
+                    (0..found.leaders.len() as i32).map(|partition| TaskId { topic, partition }).collect();
+                kafka.offsets(&wait, tasks, Position::Latest).await.map(|ends| ends.len())
+            };
+            let partitions = wait.persist(check).await;
+            self.readers.resize_with(partitions.max(self.readers.len()), || (None, false));
+            checked = tokio::time::Instant::now();
+            if !std::mem::take(&mut self.is_troubled) {
+                wait.progressed();
             }
         }
     }
@@ -197,6 +213,7 @@ impl TopicTable {
                     }
                     Some(Event::End(_)) => *is_whole = true,
                     Some(Event::Trouble(why)) => {
+                        self.is_troubled = true;
                         wait.report(kafka.trouble(format!("topic {}: {why}", self.topic)));
                         continue;
                     }

@@ -102,7 +102,11 @@ etl = {
     sha256 = helper(host.sha256),
     crc32 = helper(host.crc32),
   },
-  time = { parse = helper(host.time_parse), format = helper(host.time_format), duration = helper(host.duration) },
+  time = {
+    parse = helper(host.time_parse),
+    format = helper(host.time_format),
+    duration = helper(host.duration),
+  },
   log = { debug = logger("debug"), info = logger("info"), warn = logger("warn"), error = logger("error") },
 }
 print = etl.log.info
@@ -160,7 +164,12 @@ end
 local params = freeze(host.json_decode(host.params), "ctx.params")
 
 return {
-  context = { __index = host.context_get, __newindex = host.context_set, __name = "ctx", __metatable = "ctx" },
+  context = {
+    __index = host.context_get,
+    __newindex = host.context_set,
+    __name = "ctx",
+    __metatable = "ctx",
+  },
   params = params,
   tables = view("ctx.tables", { __index = tables, __pairs = function() return next, tables, nil end }),
   boot = function()

@@ -95,10 +95,11 @@ impl Status {
     /// Logs a warning once, and shows it in the status until it is withdrawn.
     pub fn warn(&self, about: &str, text: String) {
         let mut board = self.board();
-        if board.warnings.get(about) == Some(&text)
-            || board.warnings.len() >= MAX_WARNINGS && !board.warnings.contains_key(about)
-        {
+        if board.warnings.get(about) == Some(&text) {
             return;
+        }
+        if board.warnings.len() >= MAX_WARNINGS {
+            board.warnings.pop_first();
         }
         board.warnings.insert(about.into(), text.clone());
         drop(board);

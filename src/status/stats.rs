@@ -21,13 +21,15 @@ pub struct StageStats {
     pub unanswered: Option<(Instant, TaskId)>,
 }
 
-impl StageStats {
-    pub fn add(&mut self, task: TaskId, counts: &Counts, now: Instant) {
-        self.counts.add(counts);
+impl super::Board {
+    /// After a reload, a task that is finishing may still count for a stage that is gone.
+    pub fn count(&mut self, stage: Name, task: TaskId, counts: &Counts, now: Instant) {
+        let Some(stage) = self.stages.iter_mut().find(|known| known.name == stage) else { return };
+        stage.counts.add(counts);
         if counts.output > 0 {
-            self.unanswered = None;
+            stage.unanswered = None;
         } else if counts.input > 0 {
-            self.unanswered.get_or_insert((now, task));
+            stage.unanswered.get_or_insert((now, task));
         }
     }
 }

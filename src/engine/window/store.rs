@@ -12,7 +12,7 @@ use crate::model::wire::{self, Put, Reader, Unreadable};
 use crate::model::{Key, WallTime};
 
 /// The members of forgotten panes are deleted this many to a commit.
-const SWEEP: usize = 4_000;
+const SWEEP: usize = 6_000;
 
 pub struct Store {
     prefix: Vec<u8>,
@@ -21,6 +21,7 @@ pub struct Store {
     head: Vec<u8>,
     /// Members that belong to no pane any more, by their pane's id and their aggregate.
     garbage: Vec<((u64, u64), hashbrown::hash_set::IntoIter<Key>)>,
+    garbage_count: usize,
     /// During a restore, members wait here for their panes.
     loose: HashMap<(u64, u64), Members>,
 }
@@ -39,6 +40,7 @@ impl Store {
             unwritten: Load::default(),
             head: Vec::new(),
             garbage: Vec::new(),
+            garbage_count: 0,
             loose: HashMap::new(),
         }
     }
@@ -60,9 +62,14 @@ impl Store {
         changes.delete(&[&self.prefix, b"p", &pane.id.to_be_bytes()]);
         for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
             if let Cell::Distinct(members) = cell {
-                self.garbage.push(((pane.id, aggregate), std::mem::take(&mut members.all).into_iter()));
+                self.discard((pane.id, aggregate), std::mem::take(members));
             }
         }
+    }
+
+    fn discard(&mut self, owner: (u64, u64), members: Members) {
+        self.garbage_count += members.all.len();
+        self.garbage.push((owner, members.all.into_iter()));
     }
 
     fn sweep(&mut self, changes: &mut Changes) {
@@ -72,6 +79,7 @@ impl Store {
             for member in members.by_ref().take(left) {
                 changes.delete(&[&self.prefix, &field, &member]);
                 left -= 1;
+                self.garbage_count -= 1;
             }
             if members.len() == 0 {
                 self.garbage.pop();
@@ -83,9 +91,8 @@ impl Store {
 impl Windows {
     pub fn unwritten(&self) -> Load {
         let store = &self.store;
-        // Garbage fills a commit, so that commits follow one another until it is gone.
-        let garbage = store.garbage.last().map_or(0, |(_, members)| members.len().clamp(1, SWEEP));
-        Load { entries: store.unwritten.entries + garbage, ..store.unwritten }
+        // Much garbage fills a commit, so that nothing new is taken in until it has been swept.
+        Load { entries: store.unwritten.entries + store.garbage_count.min(SWEEP), ..store.unwritten }
     }
 
     pub fn write(&mut self, changes: &mut Changes) {
@@ -196,7 +203,8 @@ impl Windows {
             self.schedule(id, passed);
         }
         self.early.next = self.early.next.filter(|_| !self.early.changed.is_empty());
-        let orphans = std::mem::take(&mut self.store.loose).into_iter();
-        self.store.garbage.extend(orphans.map(|(owner, members)| (owner, members.all.into_iter())));
+        std::mem::take(&mut self.store.loose)
+            .into_iter()
+            .for_each(|(owner, members)| self.store.discard(owner, members));
     }
 }

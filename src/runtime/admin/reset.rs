@@ -135,8 +135,16 @@ impl Admin<'_> {
         position: NextOffset,
     ) -> Result<usize, Fatal> {
         let (home, prefix) = (&self.servers.home, stage_prefix(stage));
-        let claimed =
-            home.claim(wait, self.limit, task, Claim::Existing, &header.topic_id, Epoch::default()).await;
+        let claimed = home
+            .claim(
+                wait,
+                self.limit,
+                task,
+                Claim::Existing { has_outbox: false },
+                &header.topic_id,
+                Epoch::default(),
+            )
+            .await;
         let claimed = claimed.map_err(|why| {
             Fatal::person(format!("the checkpoint of {task} is refused: {why}; reset with --to"))
         })?;

@@ -39,6 +39,8 @@ pub struct Fates {
     /// Each with whether the commit script has already written it to the stream.
     pub rejected: Vec<(DeadLetter, bool)>,
     pub had_outbox: bool,
+    /// Old failures, failing again, say nothing about the records now arriving.
+    is_replay: bool,
     /// For each sink: how many records at the end of its writes were rejected, and whether that was all.
     runs: Vec<(Name, usize, bool)>,
 }
@@ -83,7 +85,7 @@ impl Fates {
 
     pub fn tell(self, engine: &mut Engine, plan: &Plan) {
         self.rejected.into_iter().for_each(|(letter, buried)| engine.rejected(letter, buried));
-        for (sink, trailing, all) in self.runs {
+        for (sink, trailing, all) in self.runs.into_iter().filter(|_| !self.is_replay) {
             plan.find(&sink).into_iter().for_each(|sink| engine.rejected_in_a_row(sink, trailing, all));
         }
     }
@@ -170,7 +172,8 @@ impl Targets<'_> {
             Verdict::Confirmed(rejections) => rejections,
             refused => return Err(refused),
         };
-        let mut fates = Fates::default();
+        let mut fates =
+            Fates { is_replay: !replayed.is_empty() || !outbox.replayed.is_empty(), ..Fates::default() };
         fates.of_commands(self.task, &own, &rejections, true);
         Ok(Stored { outbox, fates })
     }

@@ -75,7 +75,8 @@ impl Session<'_> {
             let commits = bounds.commits(self.engine.load());
             let is_stopped = is_finishing || self.engine.stop().is_some();
             if !self.engine.is_mid_batch() {
-                if let Some(began) = self.lookup_batch.1.take() {
+                let looked_up = self.lookup_batch.1.take();
+                if let Some(began) = looked_up {
                     let size = if commits > 1 || began.elapsed() > LOOKUP_BATCH_TIME {
                         self.lookup_batch.0 / 2
                     } else {
@@ -85,6 +86,10 @@ impl Session<'_> {
                 }
                 if is_stopped || commits > 0 {
                     return Ok(if is_stopped { Pause::Blocked } else { Pause::Full });
+                }
+                // Between two batches of lookups is the only place for a commit.
+                if looked_up.is_some() {
+                    return Ok(Pause::Yielded);
                 }
             } else if is_stopped || commits > 0 {
                 self.engine.flush();
@@ -107,6 +112,9 @@ impl Session<'_> {
             }
         }
         self.engine.flush();
+        if self.engine.is_mid_batch() {
+            self.lookup_batch.1.get_or_insert_with(Instant::now);
+        }
         Ok(Pause::Yielded)
     }
 
@@ -118,7 +126,7 @@ impl Session<'_> {
             return Ok(None);
         }
         let stop_at = self.stop_at.unwrap_or(NextOffset(i64::MAX));
-        if self.stalls.state.is_some() || self.engine.position() >= stop_at {
+        if self.stalls.state.is_some() || self.replay.is_unfinished || self.engine.position() >= stop_at {
             return Ok(Some(Pause::Held));
         }
         match self.reader.next() {

@@ -76,6 +76,8 @@ pub enum Ending {
     Missing,
     /// The next offset is not in the log.
     OutOfRange,
+    /// The commit waits for room in the dead-letter stream, which only the replay behind it can make.
+    InTheWay,
     /// Too many deadlines were missed. The stall stays until the task is restored.
     Failed(Wait),
     /// `on_error: exit`, at this offset. The records before it are read again, and committed first.
@@ -127,7 +129,7 @@ async fn sessions(process: &Arc<Process>, local: &Local, control: &Arc<Control>)
             Ending::RolledBack => tracing::warn!(
                 "redis has lost commits of {task}, as in a failover; restoring from what it has, and reading those records again"
             ),
-            Ending::Missing | Ending::OutOfRange => {}
+            Ending::Missing | Ending::OutOfRange | Ending::InTheWay => {}
             Ending::Failed(wait) => {
                 process.servers.redis.iter().for_each(|redis| redis.drop_idle_connections());
                 stall = Some(wait);

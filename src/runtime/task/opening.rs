@@ -100,12 +100,12 @@ pub async fn open(
              put that connection back for one run"
         )));
     }
-    let end = opening.check_log(&mut engine).await?;
     let (has_outbox, own_plan) = (!outbox.is_empty(), plan.clone());
     let deliver = |process| async move {
         session::deliver(&process, &own_plan, task, Committed { outbox, fates: Fates::default() }).await
     };
     process.spawn(deliver).await.tell(&mut engine, plan);
+    let end = opening.check_log(&mut engine).await?;
     Ok(Opened { engine, tag, has_outbox, share: opening.share, end })
 }
 
@@ -231,7 +231,9 @@ impl Restorer for Opening<'_> {
 
     async fn loaded(&self, engine: &Engine) {
         let mut stall = None;
-        while self.share.update(engine, &self.setup.plan, &mut stall) {
+        // State that had just passed the limit must still load, so that its timers and expiry can run.
+        let margin = self.setup.plan.spec.runtime.max_state.0 / 4 + (8 << 20);
+        while self.share.update(engine, &self.setup.plan, &mut stall, margin) {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         self.process.status.board().tasks.entry(self.task).and_modify(|stats| stats.active = Instant::now());

@@ -12,6 +12,7 @@ use super::compute::Pause;
 use super::session::{Flight, Session};
 use crate::config::Plan;
 use crate::engine::Engine;
+use crate::model::counts::Counts;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::units::show_size;
 use crate::model::{Name, TaskId};
@@ -55,7 +56,7 @@ impl StateShare {
     }
 
     /// Tells whether the task must take in no more, and holds a stall in `stall` while that is so.
-    pub fn update(&self, engine: &Engine, plan: &Plan, stall: &mut Option<Wait>) -> bool {
+    pub fn update(&self, engine: &Engine, plan: &Plan, stall: &mut Option<Wait>, margin: usize) -> bool {
         let held: Vec<_> = engine.held().map(|(node, held)| (plan.nodes[node].name, held)).collect();
         if held.is_empty() {
             return false;
@@ -67,14 +68,15 @@ impl StateShare {
         let mut board = status.board();
         board.tasks.entry(self.task).and_modify(|stats| stats.held = held);
         let sizes = board.stages.iter().map(|stage| (stage.name, board.state_of(stage.name)));
-        let largest = (total > limit.0).then(|| sizes.max_by_key(|(_, state)| state.state_bytes)).flatten();
+        let largest =
+            (total > limit.0 + margin).then(|| sizes.max_by_key(|(_, state)| state.state_bytes)).flatten();
         drop(board);
         let Some((stage, state)) = largest else {
             *stall = None;
             return false;
         };
         let message = format!(
-            "state is over max_state ({limit}), and stage {stage} has the most: {} in {} keys; raise the limit and reload, set state_ttl, or add processes",
+            "state is over max_state ({limit}), and stage {stage} has the most: {} in {} keys; raise the limit and reload, or add processes",
             show_size(state.state_bytes),
             state.keys
         );
@@ -101,23 +103,19 @@ impl Session<'_> {
     pub fn publish(&mut self, pause: Pause) {
         let (task, status, now) = (self.control.task, &self.process.status, Instant::now());
         let mut board = status.board();
-        for (node, counts) in self.engine.take_counts() {
+        for (node, mut counts) in self.engine.take_counts() {
             self.spent[node] += counts.nanos;
-            // After a reload the board may list other stages than this session's plan.
-            let name = self.plan.nodes[node].name;
-            board
-                .stages
-                .iter_mut()
-                .filter(|stage| stage.name == name)
-                .for_each(|stage| stage.add(task, &counts, now));
+            if self.plan.nodes[node].is_sink() {
+                self.unconfirmed[node] += std::mem::take(&mut counts.output);
+            }
+            board.count(self.plan.nodes[node].name, task, &counts, now);
         }
         board.tasks.entry(task).and_modify(|stats| stats.active = now);
         drop(board);
         self.engine.take_warnings().into_iter().for_each(|warning| status.warn(&warning.clone(), warning));
-        if !self.share.update(&self.engine, &self.plan, &mut self.stalls.state)
-            && pause == Pause::Held
-            && self.stop_at.is_none()
-        {
+        let was_over = self.stalls.state.is_some();
+        let is_over = self.share.update(&self.engine, &self.plan, &mut self.stalls.state, 0);
+        if was_over && !is_over || pause == Pause::Held && self.replay.needs_a_page() {
             self.control.wake.notify_one();
         }
     }
@@ -148,6 +146,9 @@ impl Session<'_> {
             stats.end = stats.end.max(stats.committed);
         });
         if let Some(cut) = flight.commit {
+            for (node, output) in self.plan.nodes.iter().zip(cut.written).filter(|(_, output)| *output > 0) {
+                board.count(node.name, task, &Counts { output, ..Counts::default() }, Instant::now());
+            }
             let (mut stages, commit_ms, outcome) = (cut.spent, ms(flight.began), CheckpointRecord::CONFIRMED);
             add_time(&mut stages, cut.serves, commit_ms);
             board.record_checkpoint(CheckpointRecord {

@@ -1,5 +1,6 @@
 //! Takes a task over: reads its checkpoint whole, and only then claims it.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -97,6 +98,9 @@ impl Stored {
             };
             restorer.check(&header)?;
             let outbox = Outbox::decode(&header.outbox).map_err(|why| self.refuse(why))?;
+            // A cursor means nothing to a server that was restarted or replaced between two pages, so the
+            // fields that were seen are counted.
+            let (hasher, mut seen) = (hashbrown::DefaultHashBuilder::default(), hashbrown::HashSet::new());
             let mut page = Some(self.page("0".into()));
             while let Some(pending) = page {
                 let (fields, cursor) = pending.await;
@@ -105,12 +109,17 @@ impl Stored {
                     .pairs()
                     .try_for_each(|(field, value)| engine.restore(field.bytes(), value.bytes()))
                     .map_err(|why| self.refuse(why))?;
+                seen.extend(fields.pairs().map(|(field, _)| hasher.hash_one(field.bytes())));
                 restorer.loaded(&engine).await;
             }
             // An earlier owner that committed during the reading is now fenced, so a second reading holds.
-            let claimed =
-                self.claim(Claim::Existing, topic_id, above).await.map_err(|why| self.refuse(why))?;
-            if let Some(Claimed { tag, .. }) = claimed.filter(|claimed| claimed.before == header.tag) {
+            let claimed = self
+                .claim(Claim::Existing { has_outbox: !outbox.is_empty() }, topic_id, above)
+                .await
+                .map_err(|why| self.refuse(why))?;
+            if let Some(Claimed { tag, .. }) =
+                claimed.filter(|claimed| claimed.before == header.tag && seen.len() == header.fields)
+            {
                 engine.resume_at(header.position, header.rest);
                 return Ok(Restored { engine, tag, outbox });
             }

@@ -45,6 +45,8 @@ pub struct Cut {
     /// The ms spent in each stage.
     pub spent: Vec<(Name, f64)>,
     pub serves: Name,
+    /// The records that it writes, by sink.
+    pub written: Vec<u64>,
 }
 
 /// The reading of dead letters for a replay.
@@ -54,7 +56,17 @@ pub struct Replay {
     /// The last entry looked at, and the request that has been read to its end.
     cursor: Option<String>,
     finished: Option<String>,
+    /// Whether entries have been found that no confirmed commit has replayed.
+    is_wanted: bool,
+    /// A replay goes before new records, which might need the room that it makes.
+    pub is_unfinished: bool,
     page: Option<Pending<(String, Vec<crate::redis::Entry>)>>,
+}
+
+impl Replay {
+    pub fn needs_a_page(&self) -> bool {
+        self.is_unfinished && self.page.is_none()
+    }
 }
 
 /// The stalls that a session finds by itself.
@@ -85,6 +97,8 @@ pub struct Session<'a> {
     pub share: StateShare,
     /// Nanoseconds in each node since the last cut.
     pub spent: Vec<u64>,
+    /// The records in the batch, by sink. They count as written once Redis confirms them.
+    pub unconfirmed: Vec<u64>,
     /// Processing-time timers wait until the task has read this far.
     pub backlog: NextOffset,
     /// The task reads no record from here on.
@@ -165,6 +179,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             stage: plan.nodes[plan.entry(task.topic).unwrap_or_default()].name,
             spent: vec![0; plan.nodes.len()],
+            unconfirmed: vec![0; plan.nodes.len()],
             next_interval: next_interval(&plan),
             process,
             control,
@@ -217,6 +232,18 @@ impl<'a> Session<'a> {
             self.engine.close();
         }
         self.fetch_dead_letters();
+        let waits_for_room = || {
+            process
+                .status
+                .longest_wait(task)
+                .is_some_and(|(_, trouble)| trouble.setting.as_deref() == Some(crate::redis::MAX_ENTRIES))
+        };
+        if self.replay.is_wanted
+            && self.flight.as_ref().is_some_and(|flight| flight.began.elapsed().as_secs() > 0)
+            && waits_for_room()
+        {
+            return Err(Ending::InTheWay);
+        }
 
         let pause = if self.lookup.is_some() { Pause::Blocked } else { self.compute(is_finishing)? };
         self.check_stop(halt.is_some())?;
@@ -314,6 +341,7 @@ impl<'a> Session<'a> {
             position: batch.progress.position,
             due: self.deadline.take_due(),
             spent: self.take_spent(),
+            written: std::mem::replace(&mut self.unconfirmed, vec![0; plan.nodes.len()]),
             serves,
         };
         let commit = |process: Arc<Process>| async move {
@@ -364,6 +392,7 @@ impl<'a> Session<'a> {
         if let Some(cut) = &flight.commit {
             (self.holds_outbox, memory.position) = (had_outbox, Some(cut.position));
             self.deadline.confirmed();
+            self.replay.is_wanted = !self.replay.queue.is_empty();
             self.stalls.missed = None;
         }
         self.publish_confirmation(flight);
@@ -388,6 +417,7 @@ impl<'a> Session<'a> {
         if !replay.queue.is_empty() || replay.page.is_some() {
             return;
         }
+        replay.is_unfinished = false;
         let Some(until) =
             self.process.replay_until.lock().clone().filter(|until| replay.finished.as_ref() != Some(until))
         else {
@@ -408,19 +438,20 @@ impl<'a> Session<'a> {
                 .await;
             (until, page)
         };
-        replay.page = Some(self.process.spawn(fetch));
+        (replay.page, replay.is_unfinished) = (Some(self.process.spawn(fetch)), true);
     }
 
     fn take_dead_letters(&mut self, until: String, page: Vec<crate::redis::Entry>) {
-        self.replay.page = None;
+        (self.replay.page, self.replay.is_unfinished) = (None, false);
         match page.last() {
-            Some((id, _)) => self.replay.cursor = Some(id.clone()),
+            Some((id, _)) => (self.replay.cursor, self.replay.is_unfinished) = (Some(id.clone()), true),
             None => self.replay.finished = Some(until),
         }
         let own = page.into_iter().filter_map(|(id, letter)| {
             Some((id, letter.ok().filter(|letter| letter.task == self.control.task)?))
         });
         self.replay.queue.extend(own);
+        self.replay.is_wanted |= !self.replay.queue.is_empty();
     }
 
     fn ending(&self, memory: &Memory) -> Ending {
