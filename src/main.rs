@@ -17,6 +17,12 @@ mod status;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    // Huge pages would round each thread's small heaps up to megabytes.
+    #[cfg(target_os = "linux")]
+    // SAFETY: this sets one flag of the process.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    }
     cli::exit(cli::main())
 }
 

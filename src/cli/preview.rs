@@ -55,6 +55,16 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             "note: with no server, lookups find nothing and topics' tables are empty; a case under `tests:` can give both"
         );
     }
+    if args.key.is_none()
+        && plan
+            .nodes
+            .iter()
+            .flat_map(|node| &node.inputs)
+            .flat_map(|input| &input.key_by)
+            .any(|key| key.is_only_key())
+    {
+        eprintln!("note: the events have no Kafka key; name the field that gives it with --key");
+    }
     let setup = offline::setup(&plan, &offline_pulse(&plan), |_| None).map_err(Fatal::config)?;
     match (Preview { setup, source, key: args.key.as_ref(), now: status::wall_now() })
         .run(input, std::io::stdout().lock())

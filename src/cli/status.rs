@@ -102,7 +102,17 @@ fn show(status: &Value) -> String {
     let step = status["step"].as_str().map_or(String::new(), |step| format!(" ({step})"));
     let mut lines =
         vec![format!("{pipeline}: {state}{step}, up {}, lag {lag}", elapsed(&status["uptime_ms"]))];
-    lines.extend(list(&status["stalls"]).iter().map(|stall| format!("STALLED  {}", show_stall(stall))));
+    let cause = |stall: &Value| (text(&stall["stage"]), text(&stall["waiting_on"]));
+    let stalls = list(&status["stalls"]);
+    for (at, stall) in stalls
+        .iter()
+        .enumerate()
+        .filter(|(at, stall)| stalls[..*at].iter().all(|earlier| cause(earlier) != cause(stall)))
+    {
+        let more = stalls[at + 1..].iter().filter(|later| cause(later) == cause(stall)).count();
+        let more = if more > 0 { format!(", and {more} more like it") } else { String::new() };
+        lines.push(format!("STALLED  {}{more}", show_stall(stall)));
+    }
     lines.extend(list(&status["warnings"]).iter().map(|warning| format!("warning  {}", text(warning))));
     let cells = |row: &Value, keys: &[&str]| keys.iter().map(|key| text(&row[key])).collect::<Vec<_>>();
     lines.push(table(

@@ -49,6 +49,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     match (is_valid, failed) {
         (false, _) => Err(Explained(Exit::Config).into()),
         (true, 1..) => Err(Explained(Exit::Person).into()),
+        _ if passed == 0 => anyhow::bail!("no test ran; add cases under `tests:`"),
         _ => Ok(()),
     }
 }

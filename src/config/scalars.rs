@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -180,6 +181,15 @@ newtype!(
     Name::to_string
 );
 
+newtype!(
+    #[derive(Copy)]
+    Listen(SocketAddr),
+    |text| {
+        text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| format!("`{text}` is not an address to listen on; write it like 127.0.0.1:9600, or 0.0.0.0:9600 for every interface"))
+    },
+    SocketAddr::to_string
+);
+
 impl Period {
     pub const fn secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -210,6 +220,7 @@ scalar!(Instant, "an RFC 3339 time", {"type": "string", "examples": ["2025-01-01
 scalar!(Secret, "a password", {"type": ["string", "number"]});
 scalar!(Text, "text", {"type": ["string", "number", "boolean"]});
 scalar!(Zone, "a time zone", {"type": "string", "examples": ["UTC", "Europe/Berlin"]});
+scalar!(Listen, "an address", {"type": "string", "examples": ["127.0.0.1:9600", "0.0.0.0:9600"]});
 scalar!(Topic, "a topic's name", {"type": ["string", "number"]});
 scalar!(Template, "a template", {"type": ["string", "number", "boolean"]});
 scalar!(Path, "a field's name", {"type": "string"});

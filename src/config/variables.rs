@@ -58,7 +58,7 @@ fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     text.find(|c| {
         depth += i32::from(c == '{') - i32::from(c == '}');
-        depth < 0 || depth > 16
+        !(0..=16).contains(&depth)
     })
     .filter(|_| depth < 0)
 }

@@ -4,6 +4,7 @@ use super::{Engine, Input, State, Stop};
 use crate::config::plan::NodeId;
 use crate::config::spec::OnError;
 use crate::model::checkpoint::{CLOCK_FIELD, Progress, Rest};
+use crate::model::commands::Commands;
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Effects;
@@ -60,6 +61,11 @@ impl Engine {
             load.bytes += more.bytes;
         }
         load
+    }
+
+    /// Makes room in a batch that has replaced most of its own writes.
+    pub fn compact(&mut self) {
+        self.effects.redis.iter_mut().for_each(Commands::compact);
     }
 
     fn broadcast_time(&self, id: NodeId) -> Option<WallTime> {

@@ -190,7 +190,7 @@ impl Engine {
         let outcome: Outcome = std::mem::take(&mut self.slots[id].outcome);
         for emitted in outcome.records() {
             let Some(output) =
-                node.outputs.iter().position(|output| output.name.as_bytes() == &*emitted.output)
+                node.outputs.iter().position(|output| output.name.bytes().eq(emitted.output.iter().copied()))
             else {
                 self.slots[id].counts.output += 1;
                 if self.drop_is_first(id, Dropped::Unread) {

@@ -89,7 +89,8 @@ impl Keyed {
         // A late record must not make state that has already expired.
         let time = call.time.max(call.meta.stamp);
         script.call(&Call { state: Some(&old.state), ..call }, outcome)?;
-        let state = Some(outcome.state.text()).filter(|new| outcome.state_touched && **new != *old.state);
+        let state =
+            Some(outcome.state.text()).filter(|new| outcome.state_touched && !new.iter().eq(&*old.state));
         let timers = (!outcome.timers.is_empty()).then(|| {
             let mut timers = old.timers.clone();
             for (name, when) in &outcome.timers {

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings as sys;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -21,15 +21,29 @@ use crate::model::{NextOffset, TaskId};
 
 const BATCH: usize = 128;
 /// What all partitions together may have fetched ahead. Records take about three times this in memory.
-const PREFETCH: usize = 12 << 20;
+const PREFETCH: usize = 5 << 20;
 
+/// A partition that brings this many records within [`PACE_WINDOW`] is busy.
+const BUSY_RECORDS: usize = 500;
+const PACE_WINDOW: Duration = Duration::from_secs(2);
+
+type Client = Arc<BaseConsumer<Plain>>;
+
+/// A client has one fetch in flight to each broker, and a partition whose queue was full when that began
+/// must wait for it to end. So quiet partitions, whose fetches are long, have a client of their own.
 pub struct Fetcher {
-    consumer: Arc<BaseConsumer<Plain>>,
+    quiet: Client,
+    busy: Client,
 }
 
 impl Fetcher {
     /// `partitions` is the most that it may come to read at once.
     pub fn new(spec: &spec::Kafka, group: &str, partitions: usize) -> Result<Arc<Self>, String> {
+        let client = |wait_ms| Self::client(spec, group, partitions, wait_ms);
+        Ok(Arc::new(Self { quiet: client("250")?, busy: client("5")? }))
+    }
+
+    fn client(spec: &spec::Kafka, group: &str, partitions: usize, wait_ms: &str) -> Result<Client, String> {
         // The limit applies to each partition's queue. A full queue is the backpressure.
         let ahead = (PREFETCH / partitions.max(1)).clamp(64 << 10, 2 << 20);
         let (ahead_kb, fetch) = ((ahead >> 10).to_string(), (ahead / 2).to_string());
@@ -42,10 +56,9 @@ impl Fetcher {
             ("enable.partition.eof", "true"),
             ("queued.max.messages.kbytes", &ahead_kb),
             ("max.partition.fetch.bytes", &fetch),
-            ("fetch.max.bytes", "4194304"),
-            ("fetch.queue.backoff.ms", "5"),
-            // A busy partition that was left out of a fetch waits this long for the quiet ones.
-            ("fetch.wait.max.ms", "50"),
+            ("fetch.max.bytes", "2097152"),
+            ("fetch.queue.backoff.ms", "2"),
+            ("fetch.wait.max.ms", wait_ms),
             ("fetch.error.backoff.ms", "100"),
             // A connection that died without a word is given up after this.
             ("socket.timeout.ms", &(2 * spec.timeout.0.as_millis()).clamp(2_000, 300_000).to_string()),
@@ -63,17 +76,24 @@ impl Fetcher {
             .name("kafka-fetch".into())
             .spawn(poll)
             .map_err(|error| error.to_string())?;
-        Ok(Arc::new(Self { consumer }))
+        Ok(consumer)
     }
 
     /// Starts fetching, and notifies `wake` whenever the empty queue gets something. A partition has
     /// one reader at a time: drop the old one first.
-    pub fn open(&self, task: TaskId, from: NextOffset, wake: Arc<Notify>) -> Result<Reader, String> {
+    pub fn open(
+        self: &Arc<Self>,
+        task: TaskId,
+        from: NextOffset,
+        wake: Arc<Notify>,
+        is_behind: bool,
+    ) -> Result<Reader, String> {
+        let consumer = if is_behind { &self.busy } else { &self.quiet };
         let topic = CString::new(task.topic.as_str()).map_err(|error| error.to_string())?;
         // SAFETY: the client is alive. The callback's pointer stays valid until `Drop` removes the callback.
         let queue = unsafe {
             let queue = sys::rd_kafka_queue_get_partition(
-                self.consumer.client().native_ptr(),
+                consumer.client().native_ptr(),
                 topic.as_ptr(),
                 task.partition,
             );
@@ -87,17 +107,20 @@ impl Fetcher {
             queue
         };
         let reader = Reader {
-            consumer: self.consumer.clone(),
+            fetcher: self.clone(),
+            consumer: consumer.clone(),
             task,
             queue,
             batch: Vec::with_capacity(BATCH),
             taken: 0,
-            _wake: wake,
+            next: from,
+            window: (Instant::now(), 0),
+            wake,
         };
         let mut list = TopicPartitionList::new();
         let assigned = list.add_partition_offset(&task.topic, task.partition, Offset::Offset(from.0));
         assigned
-            .and_then(|()| self.consumer.incremental_assign(&list))
+            .and_then(|()| consumer.incremental_assign(&list))
             .map(|()| reader)
             .map_err(|error| describe(&error))
     }
@@ -119,18 +142,35 @@ pub enum Event<'a> {
 }
 
 pub struct Reader {
-    consumer: Arc<BaseConsumer<Plain>>,
+    fetcher: Arc<Fetcher>,
+    consumer: Client,
     task: TaskId,
     queue: NonNull<sys::rd_kafka_queue_t>,
     batch: Vec<*mut sys::rd_kafka_message_t>,
     taken: usize,
-    _wake: Arc<Notify>,
+    /// The offset after the last one given out.
+    next: NextOffset,
+    /// Since when records have been counted, and how many.
+    window: (Instant, usize),
+    wake: Arc<Notify>,
 }
 
 // SAFETY: librdkafka's queues and messages may be used from any one thread at a time.
 unsafe impl Send for Reader {}
 
 impl Reader {
+    /// Moves the partition to the client that suits it. Call it now and then.
+    pub fn keep_pace(&mut self, is_behind: bool) -> Result<(), String> {
+        let (is_busy, has_window_ended) =
+            (is_behind || self.window.1 >= BUSY_RECORDS, self.window.0.elapsed() >= PACE_WINDOW);
+        if is_busy != Arc::ptr_eq(&self.consumer, &self.fetcher.busy) && (is_busy || has_window_ended) {
+            *self = self.fetcher.open(self.task, self.next, self.wake.clone(), is_busy)?;
+        } else if has_window_ended || is_behind {
+            self.window = (Instant::now(), 0);
+        }
+        Ok(())
+    }
+
     /// Never blocks.
     #[inline]
     pub fn next(&mut self) -> Option<Event<'_>> {
@@ -145,6 +185,11 @@ impl Reader {
                 (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), length))
             };
             let fields = &*message;
+            match Code::from(fields.err) {
+                Code::NoError => (self.next.0, self.window.1) = (fields.offset + 1, self.window.1 + 1),
+                Code::PartitionEOF => self.next.0 = self.next.0.max(fields.offset),
+                _ => {}
+            }
             Some(match Code::from(fields.err) {
                 Code::NoError => Event::Record(Fetched {
                     offset: fields.offset,

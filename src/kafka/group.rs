@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::{mpsc, oneshot};
@@ -18,6 +18,13 @@ use crate::status::{Trouble, Wait};
 
 /// On every offset that `etl` commits. It tells a lost checkpoint from taking over another tool's group.
 const MARK: &str = "etl:";
+
+const REJECTIONS: [Code; 4] = [
+    Code::GroupAuthorizationFailed,
+    Code::InconsistentGroupProtocol,
+    Code::InvalidSessionTimeout,
+    Code::GroupMaxSizeReached,
+];
 
 pub enum Rebalance {
     /// A rebalance has ended, and these are new here. There may be none.
@@ -35,6 +42,8 @@ pub struct GroupOffset {
 pub(super) struct Context {
     pub health: Arc<Health>,
     events: Mutex<Option<mpsc::Sender<Rebalance>>>,
+    /// Why the group has turned this member down since it last had an assignment.
+    rejection: Mutex<Option<Code>>,
 }
 
 reports_health!(Context);
@@ -49,6 +58,7 @@ impl ConsumerContext for Context {
         let events = self.events.lock().clone();
         let tell = |event| events.as_ref().is_some_and(|events| events.blocking_send(event).is_ok());
         let acknowledged = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            *self.rejection.lock() = None;
             tell(Rebalance::Assigned(tasks));
             consumer.incremental_assign(&TopicPartitionList::new())
         } else {
@@ -89,7 +99,8 @@ impl Kafka {
             ("topic.metadata.refresh.interval.ms", "5000"),
         ];
         let health = Health::new(spec);
-        let context = Context { health: health.clone(), events: Mutex::default() };
+        let context =
+            Context { health: health.clone(), events: Mutex::default(), rejection: Mutex::default() };
         let consumer = client::settings(spec, &defaults).create_with_context(context);
         let consumer: Arc<BaseConsumer<Context>> =
             Arc::new(consumer.map_err(|error| format!("kafka: {}", describe(&error)))?);
@@ -97,7 +108,15 @@ impl Kafka {
         let (polled, is_leaving) = (consumer.clone(), leaving.clone());
         let poll = move || {
             while !is_leaving.load(Relaxed) || !polled.closed() {
-                polled.poll(Duration::from_millis(if is_leaving.load(Relaxed) { 10 } else { 250 }));
+                let error = polled
+                    .poll(Duration::from_millis(if is_leaving.load(Relaxed) { 10 } else { 250 }))
+                    .and_then(Result::err);
+                if let Some(code) = error
+                    .and_then(|error| error.rdkafka_error_code())
+                    .filter(|code| REJECTIONS.contains(code))
+                {
+                    *polled.context().rejection.lock() = Some(code);
+                }
             }
             let _ = has_left.send(());
         };
@@ -123,6 +142,19 @@ impl Kafka {
     pub fn group_trouble(&self, message: String) -> Trouble {
         self.health
             .explain(Trouble::new(format!("consumer group {} on {}", self.group, self.health.what), message))
+    }
+
+    /// Why the group will not have this process, if it has said so.
+    pub fn rejection(&self) -> Option<Trouble> {
+        let code = (*self.consumer.context().rejection.lock())?;
+        let remedy = match code {
+            Code::GroupAuthorizationFailed => "grant this user Read on the group",
+            Code::InconsistentGroupProtocol => {
+                "another tool is using the group; stop it, or choose another kafka.group"
+            }
+            _ => "check the broker's group settings against kafka.properties",
+        };
+        Some(self.group_trouble(format!("it refuses this process: {code}; {remedy}")))
     }
 
     pub fn trouble(&self, message: String) -> Trouble {

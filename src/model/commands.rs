@@ -178,6 +178,27 @@ impl Commands {
         }
     }
 
+    /// Frees the room of replaced commands, if they are most of the batch.
+    pub fn compact(&mut self) {
+        if self.entries.len() < 2 * self.live || self.live == 0 {
+            return;
+        }
+        let (mut places, mut end) = (Vec::with_capacity(self.entries.len()), 0);
+        let mut kept = 0;
+        self.entries.retain_mut(|entry| {
+            places.push(kept);
+            if !entry.replaced {
+                self.bytes.copy_within(entry.start..entry.end, end);
+                (entry.start, entry.end) = (end, end + entry.end - entry.start);
+                (end, kept) = (entry.end, kept + 1);
+            }
+            !entry.replaced
+        });
+        self.bytes.truncate(end);
+        self.kept = self.entries.len();
+        self.last_on_key.iter_mut().for_each(|(_, last)| *last = places[*last as usize]);
+    }
+
     /// How many commands are left after coalescing.
     pub fn len(&self) -> usize {
         self.live
@@ -254,6 +275,7 @@ mod tests {
             commands.begin(words.next().unwrap(), author, false);
             words.for_each(|word| commands.word(word));
             commands.keep().unwrap();
+            commands.compact();
         }
         let show = |c: Command| String::from_utf8(c.words().collect::<Vec<_>>().join(&b' ')).unwrap();
         commands.iter().map(show).collect()

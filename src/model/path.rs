@@ -44,6 +44,7 @@ impl Path {
         Ok((Self { steps, written: text[..text.len() - rest.len()].into() }, rest))
     }
 
+    #[inline]
     pub fn find<'a>(&self, doc: &'a Doc) -> Option<Value<'a>> {
         self.steps.iter().try_fold(doc.root(), |value, step| match step {
             Step::Field(name) => value.get(name.as_bytes()),

@@ -10,6 +10,7 @@ local length = redis.call("HLEN", task)
 if mode == "existing" and length == 0 or mode == "new" and length > 0 then return { "changed" } end
 if mode == "existing" and length ~= tonumber(stored[3]) then return { "damaged" } end
 
+if not redis.acl_check_cmd("TIME") then return redis.error_reply("NOPERM this user may not run TIME") end
 local time = redis.call("TIME")
 local highest = math.max(tonumber(stored[1]) or 0, tonumber(ARGV[2]))
 local epoch = string.format("%.0f", math.max(highest + 1, time[1] * 1000000 + time[2]))

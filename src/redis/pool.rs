@@ -147,11 +147,11 @@ impl Pool {
 }
 
 impl Lease<'_> {
-    pub async fn send<'r>(
+    pub async fn send(
         &mut self,
         wait: &Wait,
         limit: Limit,
-        requests: Vec<&'r Request>,
+        requests: Vec<&Request>,
     ) -> Result<Vec<Reply>, Trouble> {
         let what = &self.pool.what;
         let mut connection =

@@ -16,10 +16,13 @@ use crate::status::{CHECKPOINT, Trouble, Wait};
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 
+/// The config epoch, and the primary.
+type Answer = Result<(i64, Address), Trouble>;
+
 #[derive(Default)]
 pub struct Sentinels {
-    /// By Sentinel: the config epoch, and the primary.
-    answers: Mutex<BTreeMap<Address, Result<(i64, Address), Trouble>>>,
+    /// By Sentinel.
+    answers: Mutex<BTreeMap<Address, Answer>>,
     /// The epoch of the primary that is believed in.
     epoch: AtomicI64,
     /// `None` until one has answered, or all have failed to. A known primary outlasts the Sentinels.
@@ -52,7 +55,7 @@ impl Redis {
         what: &Arc<str>,
         service: &str,
         kept: &mut Option<Connection>,
-    ) -> Result<(i64, Address), Trouble> {
+    ) -> Answer {
         let wait = self.status.wait(CHECKPOINT, None);
         let mut connection = match kept.take() {
             Some(connection) => connection,
@@ -81,7 +84,7 @@ impl Redis {
         Ok((replies.item(0).get("config-epoch").integer().unwrap_or(0), primary))
     }
 
-    fn believe(&self, sentinel: &Address, answer: Result<(i64, Address), Trouble>) {
+    fn believe(&self, sentinel: &Address, answer: Answer) {
         let mut answers = self.sentinels.answers.lock();
         answers.insert(sentinel.clone(), answer);
         let current = self.sentinels.primary.borrow().clone().and_then(Result::ok);

@@ -52,7 +52,10 @@ pub fn run(plan: Plan, status: Arc<Status>, options: Options) -> Result<(), Fata
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T, Fatal> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(std::time::Duration::from_secs(1))
+        .build();
     let runtime = runtime.map_err(|error| Fatal::person(format!("cannot start: {error}")))?;
     let output = runtime.block_on(future);
     runtime.shutdown_background();

@@ -100,7 +100,10 @@ async fn start_and_serve(
     let _ = watched.set((process.clone(), workers.iter().map(|worker| worker.pulse.clone()).collect()));
     let mut followed = reload::install(&process, plan.clone(), &workers, &[]).await?;
     if options.until != Until::Stopped {
-        let find = async |wait: &Wait| Ok(drain::set_source_ends(&process, wait).await);
+        let find = async |wait: &Wait| {
+            drain::set_source_ends(&process, wait).await;
+            Ok(())
+        };
         steps.run("asking kafka for the topics' ends", find).await?;
     }
     let _monitors = monitor::spawn(&process);
@@ -174,8 +177,10 @@ async fn membership(process: &Arc<Process>, workers: &[Worker]) -> Fatal {
         }
         let plan = process.plan();
         let limit = plan.spec.runtime.startup_timeout.0;
-        match &rebalancing {
-            Some(wait) if wait.elapsed() >= limit => {
+        match (kafka.rejection(), &rebalancing) {
+            (Some(trouble), _) if is_starting => return Fatal::person(trouble.to_string()),
+            (Some(trouble), Some(wait)) => wait.report(trouble),
+            (_, Some(wait)) if wait.elapsed() >= limit => {
                 let message = format!(
                     "no assignment within {}; a member that was killed holds it up until its session.timeout.ms",
                     show_duration(limit)
@@ -186,7 +191,7 @@ async fn membership(process: &Arc<Process>, workers: &[Worker]) -> Fatal {
                 }
                 wait.report(trouble.overdue());
             }
-            None if is_starting => {
+            (_, None) if is_starting => {
                 if let Err(fatal) = finish_starting(status, &plan) {
                     return fatal;
                 }

@@ -203,9 +203,14 @@ impl TopicTable {
                 None => {
                     let first: NextOffset =
                         wait.persist(|| kafka.offset(wait, task, Position::Earliest)).await;
-                    slot.insert(self.fetcher.open(task, first, self.wake.clone()).map_err(Fatal::person)?)
+                    slot.insert(
+                        self.fetcher
+                            .open(task, first, self.wake.clone(), !*is_whole)
+                            .map_err(Fatal::person)?,
+                    )
                 }
             };
+            reader.keep_pace(!*is_whole).map_err(Fatal::person)?;
             for _ in 0..1_000 {
                 match reader.next() {
                     Some(Event::Record(fetched)) => {

@@ -42,7 +42,15 @@ pub struct Shared {
     pub call: Option<(NonNull<Call<'static>>, NonNull<Outcome>)>,
     /// The script's file and line at the last error.
     pub place: Option<String>,
+    pub projection: Option<Projection>,
     pub kept: Kept,
+}
+
+/// The only fields of its record that this very `process` function reads, each with the registry slot
+/// of its name.
+pub struct Projection {
+    pub function: Anchor,
+    pub fields: Vec<(Box<[u8]>, lua_Integer)>,
 }
 
 #[derive(Default)]
@@ -95,10 +103,31 @@ unsafe fn text_argument<'a>(lua: *mut lua_State, index: c_int) -> &'a [u8] {
     }
 }
 
-unsafe fn push_doc(lua: *mut lua_State, doc: &Doc, mode: Mode) {
+unsafe fn push_doc(lua: *mut lua_State, doc: &Doc) {
     unsafe {
         let shared = shared(lua);
-        push(lua, doc.root(), &shared.marks, mode, &mut shared.kept.buffer);
+        push(lua, doc.root(), &shared.marks, Mode::Record, &mut shared.kept.buffer);
+    }
+}
+
+/// Pushes as much of a record as the function on top of the stack can read.
+unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
+    unsafe {
+        let Shared { projection, marks, kept, .. } = shared(lua);
+        let applies = |projection: &&Projection| {
+            projection.function.address == lua_topointer(lua, -1) && doc.root().kind() == Kind::Map
+        };
+        let Some(Projection { fields, .. }) = projection.as_ref().filter(applies) else {
+            return push_doc(lua, doc);
+        };
+        lua_createtable(lua, 0, fields.len() as c_int);
+        for (key, value) in doc.root().pairs() {
+            if let Some((_, slot)) = fields.iter().find(|(name, _)| key.is(name)) {
+                lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot);
+                push(lua, value, marks, Mode::Record, &mut kept.buffer);
+                lua_rawset(lua, -3);
+            }
+        }
     }
 }
 
@@ -160,7 +189,7 @@ pub unsafe extern "C-unwind" fn run(lua: *mut lua_State) -> c_int {
         match current(lua).0.function {
             Function::Process(doc) => {
                 lua_getglobal(lua, c"process".as_ptr());
-                push_doc(lua, doc, Mode::Record);
+                push_record(lua, doc);
                 call_with_context(lua, "process");
             }
             Function::OnTimer(name) => {
@@ -172,7 +201,7 @@ pub unsafe extern "C-unwind" fn run(lua: *mut lua_State) -> c_int {
             }
             Function::Add(accumulators, doc) => {
                 merge(lua, accumulators);
-                push_doc(lua, doc, Mode::Record);
+                push_doc(lua, doc);
                 fold(lua, c"add", 2);
                 or_raise(lua, encode(lua, 1, &mut current(lua).1.state, Mode::State, "the accumulator"));
             }

@@ -137,6 +137,14 @@ enum PairKey {
     Text(&'static [u8]),
 }
 
+#[inline]
+fn prefix(key: &[u8]) -> u64 {
+    match key.first_chunk() {
+        Some(first) => u64::from_be_bytes(*first),
+        None => key.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)) << 8 << (56 - 8 * key.len()),
+    }
+}
+
 /// Why a value is not JSON, and where in it.
 pub struct Unencodable {
     problem: String,
@@ -314,13 +322,7 @@ impl Encoder<'_> {
                 value += 2;
                 let (prefix, key) = if lua_type(lua, -2) == LUA_TSTRING {
                     let key = string_at(lua, -2);
-                    (
-                        key.iter()
-                            .take(8)
-                            .zip((0..64).step_by(8).rev())
-                            .fold(0, |sum, (byte, shift)| sum | u64::from(*byte) << shift),
-                        PairKey::Text(key),
-                    )
+                    (prefix(key), PairKey::Text(key))
                 } else if lua_isinteger(lua, -2) != 0 {
                     integers += 1;
                     (0, PairKey::Integer(lua_tointeger(lua, -2)))

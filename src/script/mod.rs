@@ -4,6 +4,7 @@ mod context;
 mod convert;
 mod helpers;
 mod limit;
+mod projection;
 mod pulse;
 mod vm;
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use mlua::ffi::*;
 use mlua::{Lua, LuaOptions, StdLib};
 
-use super::context::{self, Kept, Shared, Slots, shared};
+use super::context::{self, Kept, Projection, Shared, Slots, shared};
 use super::convert::{Anchor, Marks, string_at};
-use super::helpers;
 use super::limit::Limit;
 use super::pulse::Pulse;
+use super::{helpers, projection};
 use crate::config::plan;
 use crate::engine::script::{Call, Function, Outcome};
 use crate::model::Name;
@@ -67,7 +67,39 @@ impl Vm {
         let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
         vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
         // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
-        unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }.map(|()| vm)
+        unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }?;
+        let projection = vm.projection(&recipe.script);
+        // SAFETY: no Lua code is running.
+        unsafe { (*vm.shared.0.as_ptr()).projection = projection };
+        Ok(vm)
+    }
+
+    fn projection(&self, script: &plan::Script) -> Option<Projection> {
+        let process: mlua::Function = self.lua.globals().raw_get("process").ok()?;
+        let info = process.info();
+        let (first, last) = info.line_defined.zip(info.last_line_defined)?;
+        // Lua also counts a lone carriage return as a line.
+        let is_here = info.source? == format!("@{}", script.label) && !script.code.contains('\r');
+        let lines: Vec<_> = script.code.lines().take(last).skip(first.checked_sub(1)?).collect();
+        let text = is_here.then(|| lines.join("\n"))?;
+        let field = |name: &str| Some((name.as_bytes().into(), self.anchor(name).ok()?.slot));
+        let fields = projection::fields_read(&text)?.into_iter().map(field).collect::<Option<_>>()?;
+        Some(Projection { function: self.anchor(process).ok()?, fields })
+    }
+
+    /// Keeps a value in the registry for as long as the state lives.
+    fn anchor(&self, value: impl mlua::IntoLua) -> mlua::Result<Anchor> {
+        let mut anchor = Anchor::UNSET;
+        // SAFETY: the closure owns nothing that a Lua error could skip.
+        let kept = unsafe {
+            self.lua.exec_raw::<()>(value, |state| {
+                anchor = Anchor {
+                    address: lua_topointer(state, -1),
+                    slot: luaL_ref(state, LUA_REGISTRYINDEX).into(),
+                };
+            })
+        };
+        kept.map(|()| anchor)
     }
 
     /// Gives the sandbox, and the registry slot of the function that loads the script into it.
@@ -85,6 +117,7 @@ impl Vm {
             limit: Limit::default(),
             call: None,
             place: None,
+            projection: None,
             kept: Kept::default(),
         }));
         let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), memory: script.memory };
@@ -106,16 +139,7 @@ impl Vm {
             natives
                 .into_iter()
                 .try_for_each(|(name, native)| host.set(name, lua.create_c_function(native)?))?;
-            let anchor = |value: mlua::Value| {
-                let mut anchor = Anchor::UNSET;
-                let kept = lua.exec_raw::<()>(value, |state| {
-                    anchor = Anchor {
-                        address: lua_topointer(state, -1),
-                        slot: luaL_ref(state, LUA_REGISTRYINDEX).into(),
-                    };
-                });
-                kept.map(|()| anchor)
-            };
+            let anchor = |value: mlua::Value| vm.anchor(value);
             (*own).marks =
                 Marks { list: anchor(host.get("list_mark")?)?, number: anchor(host.get("number_mark")?)? };
             lua.exec_raw::<()>((), |state| {
@@ -136,6 +160,8 @@ impl Vm {
                 state: anchor(mlua::Value::Boolean(false))?.slot,
             };
             let boot = anchor(made.get("boot")?)?.slot;
+            // Nearly all that a call allocates is garbage by the next one.
+            lua_gc((*own).main, LUA_GCGEN, 100, 0);
             lua_sethook((*own).main, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
             Ok((vm, boot))
         }

@@ -7,7 +7,6 @@ mod stage;
 mod test;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,7 +17,7 @@ pub use source::*;
 pub use stage::*;
 pub use test::*;
 
-use super::scalars::{Count, File, Period, Size, Text, Topic};
+use super::scalars::{Count, File, Listen, Period, Size, Text, Topic};
 use crate::model::Name;
 
 /// A pipeline for `etl`: Kafka in, stages, Redis or Kafka out.
@@ -152,7 +151,7 @@ impl Default for Runtime {
 #[serde(deny_unknown_fields, default)]
 pub struct Http {
     /// The address to serve on. By default 127.0.0.1:9600, or a free port if that one is taken.
-    pub listen: Option<SocketAddr>,
+    pub listen: Option<Listen>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -184,16 +184,14 @@ impl Cell {
                 *has_floats |= h;
             }
             (Self::Extreme(best), Self::Extreme(Some(new))) => {
-                if best.is_none_or(|old| {
-                    if function == Function::Min { new.is_below(old) } else { old.is_below(*new) }
-                }) {
-                    *best = Some(*new);
-                }
+                let stays = |old: &Number| {
+                    !if function == Function::Min { new.is_below(*old) } else { old.is_below(*new) }
+                };
+                *best = best.filter(stays).or(Some(*new));
             }
             (Self::Pick(best), Self::Pick(Some(new))) => {
-                if best.as_ref().is_none_or(|old| (new.order < old.order) == (function == Function::First)) {
-                    *best = Some(new.clone());
-                }
+                best.take_if(|old| (new.order < old.order) == (function == Function::First));
+                best.get_or_insert_with(|| new.clone());
             }
             (Self::Distinct(members), Self::Distinct(more)) => {
                 more.all.iter().for_each(|member| members.insert(member, false))

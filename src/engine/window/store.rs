@@ -12,7 +12,7 @@ use crate::model::wire::{self, Put, Reader, Unreadable};
 use crate::model::{Key, WallTime};
 
 /// The members of forgotten panes are deleted this many to a commit.
-const SWEEP: usize = 6_000;
+const SWEEP: usize = 8_000;
 
 pub struct Store {
     prefix: Vec<u8>,

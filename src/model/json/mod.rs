@@ -55,10 +55,12 @@ impl Doc {
     }
 
     /// The whole document. An empty one reads as null.
+    #[inline]
     pub fn root(&self) -> Value<'_> {
         self.at(0)
     }
 
+    #[inline]
     fn at(&self, index: u32) -> Value<'_> {
         const NULL: Token = Token { kind: Kind::Null, size: 0, start: 0, end: 0, next: 1 };
         Value { doc: self, index, token: self.tape.get(index as usize).unwrap_or(&NULL) }
@@ -92,10 +94,12 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    #[inline]
     pub fn kind(self) -> Kind {
         self.token.kind
     }
 
+    #[inline]
     pub fn is_null(self) -> bool {
         self.kind() == Kind::Null
     }
@@ -106,6 +110,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value as written, without a string's quotes.
+    #[inline]
     pub fn raw(self) -> &'a [u8] {
         &self.doc.text[self.token.start as usize..self.token.end as usize]
     }
@@ -123,6 +128,7 @@ impl<'a> Value<'a> {
     }
 
     /// An integer that fits 64 bits.
+    #[inline]
     pub fn integer(self) -> Option<i64> {
         let raw = (self.kind() == Kind::Integer).then(|| self.raw())?;
         let (sign, digits) = raw.strip_prefix(b"-").map_or((1, raw), |digits| (-1, digits));
@@ -158,16 +164,33 @@ impl<'a> Value<'a> {
     }
 
     /// Of repeated keys the last counts, as it does in Lua.
+    #[inline]
     pub fn get(self, key: &[u8]) -> Option<Value<'a>> {
-        self.pairs().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
+        let (mut index, mut found) = (self.index + 1, None);
+        while self.kind() == Kind::Map && index < self.token.next {
+            let [name, value] = self.doc.tape.get(index as usize..)?.first_chunk()?;
+            if (Value { index, token: name, ..self }).is(key) {
+                found = Some(Value { index: index + 1, token: value, ..self });
+            }
+            index = value.next;
+        }
+        found
     }
 
     /// Whether this is a string of exactly these bytes.
+    #[inline(always)]
     pub fn is(self, text: &[u8]) -> bool {
-        match self.kind() {
-            Kind::Plain => self.raw() == text,
-            _ => self.string().is_some_and(|string| *string == *text),
+        if self.kind() != Kind::Plain {
+            return self.is_when_unescaped(text);
         }
+        // Keys are short, and mostly differ in length or at once, so a call to `memcmp` would cost more.
+        (self.token.end - self.token.start) as usize == text.len()
+            && self.raw().iter().zip(text).all(|(a, b)| a == b)
+    }
+
+    #[cold]
+    fn is_when_unescaped(self, text: &[u8]) -> bool {
+        self.string().is_some_and(|string| *string == *text)
     }
 
     pub fn type_name(self) -> &'static str {
@@ -218,10 +241,10 @@ impl<'a> Value<'a> {
 }
 
 /// The first quote, backslash or control character at or after `from`, else the end.
-#[inline]
+#[inline(always)]
 fn find_special(text: &[u8], mut from: usize) -> usize {
     const ONES: u64 = u64::MAX / 255;
-    while let Some(chunk) = text[from..].first_chunk::<8>() {
+    while let Some(chunk) = text.get(from..).and_then(<[u8]>::first_chunk::<8>) {
         let word = u64::from_le_bytes(*chunk);
         // A byte's high bit is set where it is below the limit. Borrows only taint later bytes.
         let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;

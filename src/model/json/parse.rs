@@ -57,23 +57,24 @@ impl Parser<'_> {
     }
 
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
                 byte => return Some(byte),
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, kind: Kind, start: usize) {
         let next = self.tape.len() as u32 + 1;
         self.tape.push(Token { kind, size: 0, start: start as u32, end: self.at as u32, next });
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Step {
         match self.peek() {
             Some(b'"') => self.string(),
@@ -124,7 +125,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Step {
         if self.peek() != Some(b'"') {
             return Err("expected a key in double quotes");
@@ -137,11 +138,20 @@ impl Parser<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Step {
+        let start = self.at + 1;
+        self.at = find_special(self.text, start);
+        if self.text.get(self.at) != Some(&b'"') {
+            return self.escaped_string(start);
+        }
+        self.push(Kind::Plain, start);
         self.at += 1;
-        let start = self.at;
-        let mut kind = Kind::Plain;
+        Ok(())
+    }
+
+    #[cold]
+    fn escaped_string(&mut self, start: usize) -> Step {
         loop {
             self.at = find_special(self.text, self.at);
             match self.text.get(self.at) {
@@ -150,13 +160,13 @@ impl Parser<'_> {
                 Some(_) => return Err("an unescaped control character in a string"),
                 None => return Err("the text ends inside a string"),
             }
-            kind = Kind::Escaped;
         }
-        self.push(kind, start);
+        self.push(Kind::Escaped, start);
         self.at += 1;
         Ok(())
     }
 
+    #[inline(always)]
     fn number(&mut self) -> Step {
         let start = self.at;
         let mut kind = Kind::Integer;
@@ -177,14 +187,14 @@ impl Parser<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn eat<const N: usize>(&mut self, any_of: &[u8; N]) -> bool {
         let found = self.text.get(self.at).is_some_and(|byte| any_of.contains(byte));
         self.at += usize::from(found);
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> Step {
         let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;

@@ -47,7 +47,8 @@ impl Admin<'_> {
     pub async fn purge(&self, ids: &[String]) -> Result<(), Fatal> {
         for ids in ids.chunks(1_000) {
             let remove = async |wait: &Wait| {
-                Ok(self.servers.home.remove_dead_letters(wait, self.limit, ids.to_vec()).await)
+                self.servers.home.remove_dead_letters(wait, self.limit, ids.to_vec()).await;
+                Ok(())
             };
             self.step("removing dead letters", remove).await?;
         }

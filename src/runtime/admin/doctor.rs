@@ -2,7 +2,7 @@
 
 use crate::config::Plan;
 use crate::config::plan::{Kind, Read, Write};
-use crate::config::spec::Delivery;
+use crate::config::spec::{Delivery, Ttl};
 use crate::kafka::{Kafka, Position};
 use crate::model::template::Template;
 use crate::model::{Name, TaskId};
@@ -133,6 +133,11 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
             (Ok(Some(offset)), _) if !offset.is_ours => {
                 self.say(Severity::Fine, about, "has another tool's offsets, which will be taken over")
             }
+            (Ok(_), Err(trouble)) if !trouble.is_refusal => self.say(
+                Severity::Unknown,
+                about,
+                format!("its members cannot be listed: {}", trouble.message),
+            ),
             (Ok(_), Ok(members)) => {
                 self.say(Severity::Fine, about, format!("is usable, with {members} running"))
             }
@@ -194,9 +199,13 @@ fn needed_commands(plan: &Plan, connection: usize) -> Vec<Vec<String>> {
     let (own, sample) = (|rest: &str| format!("etl:{}:{rest}", plan.spec.name), Template::sample);
     let redis = &plan.spec.redis.0[connection].1;
     if connection == plan.home {
-        need(&["HMGET", "HSET", "HDEL", "HLEN", "HSCAN"], own("task:topic:0"));
+        need(&["HMGET", "HSET", "HDEL", "HLEN", "HSCAN", "UNLINK"], own("task:topic:0"));
         need(&["HGET", "HGETALL", "HSETNX"], own("pipeline"));
-        need(&["XADD", "XLEN", "XRANGE", "XDEL"], own("dead"));
+        need(&["XADD", "XLEN", "XRANGE", "XREVRANGE", "XDEL"], own("dead"));
+        need(&["TIME"], String::new());
+    }
+    if redis.min_replicas > 0 {
+        need(&["WAIT"], String::new());
     }
     for node in &plan.nodes {
         match &node.kind {
@@ -211,10 +220,13 @@ fn needed_commands(plan: &Plan, connection: usize) -> Vec<Vec<String>> {
                 }
                 match write {
                     Write::Setex(setex) => need(
-                        &[if matches!(setex.ttl, crate::config::spec::Ttl::Never) { "SET" } else { "SETEX" }],
+                        &[if matches!(setex.ttl, Ttl::Never) { "SET" } else { "SETEX" }],
                         sample(&setex.key),
                     ),
-                    Write::Hset(hset) => need(&["HSET", "HDEL"], sample(&hset.key)),
+                    Write::Hset(hset) if matches!(hset.ttl, Ttl::Never) => {
+                        need(&["HSET", "HDEL"], sample(&hset.key))
+                    }
+                    Write::Hset(hset) => need(&["HSET", "HDEL", "EXPIRE"], sample(&hset.key)),
                     Write::Commands(commands) => {
                         commands.iter().for_each(|command| need(&[command.name], sample(&command.key)))
                     }

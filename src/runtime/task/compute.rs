@@ -15,9 +15,9 @@ use crate::status::{Trouble, wall_now};
 const SLICE_NANOS: u64 = 4_000_000;
 const SLICE_STEPS: usize = 20_000;
 /// What one commit may cost Redis, in commands. A state entry or a re-keyed record costs less.
-const COMMIT_COMMANDS: usize = 2_000;
+const COMMIT_COMMANDS: usize = 2_600;
 /// The bytes that all tasks together may have in the batches that they are building.
-const BATCH_BYTES: usize = 12 << 20;
+const BATCH_BYTES: usize = 6 << 20;
 /// A batch of lookups that takes longer to work through is halved, since no commit can fall inside it.
 const LOOKUP_BATCH_TIME: Duration = Duration::from_millis(500);
 
@@ -55,7 +55,7 @@ impl Bounds {
 impl Session<'_> {
     fn bounds(&self) -> Bounds {
         Bounds {
-            bytes: (BATCH_BYTES / self.process.tasks.lock().len().max(1)).clamp(64 << 10, 3 << 20),
+            bytes: (BATCH_BYTES / self.process.tasks.lock().len().max(1)).clamp(64 << 10, 2 << 20),
             // Small against the stream's limit, so that the stream fills to the brim before a task stalls.
             dead: (self.plan.spec.dead_letters.max_entries.0 / 100).clamp(1, 256),
         }
@@ -72,7 +72,11 @@ impl Session<'_> {
         self.engine.limit_lookups(self.lookup_batch.0);
         let slice_end = self.engine.last_lap() + SLICE_NANOS;
         for _ in 0..SLICE_STEPS {
-            let commits = bounds.commits(self.engine.load());
+            let mut commits = bounds.commits(self.engine.load());
+            if commits > 0 {
+                self.engine.compact();
+                commits = bounds.commits(self.engine.load());
+            }
             let is_stopped = is_finishing || self.engine.stop().is_some();
             if !self.engine.is_mid_batch() {
                 let looked_up = self.lookup_batch.1.take();

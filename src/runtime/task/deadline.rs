@@ -1,6 +1,6 @@
 //! The checkpoint deadline: from a commit's falling due to its being confirmed.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Ending;
 use super::session::Session;
@@ -19,6 +19,10 @@ pub struct Deadline {
 impl Deadline {
     pub fn falls_due(&mut self) {
         self.due.get_or_insert_with(Instant::now);
+    }
+
+    pub fn has_been_due_for(&self) -> Duration {
+        self.due.map_or(Duration::ZERO, |due| due.elapsed())
     }
 
     pub fn take_due(&mut self) -> Instant {

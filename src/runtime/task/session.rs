@@ -31,6 +31,10 @@ use crate::status::{CHECKPOINT, Wait, wall_now};
 /// A check that has taken this long gives way to a commit, which is named for its sink if it stalls.
 const CHECK_YIELDS_AFTER: Duration = Duration::from_millis(200);
 
+const BEHIND_AFTER_MS: i64 = 50;
+/// On a backlog, a batch is given this long to fill, since a longer one coalesces more.
+const LINGER: Duration = Duration::from_millis(150);
+
 /// A commit, or a check of the checkpoint, that Redis has not yet answered.
 pub struct Flight {
     pending: Pending<Result<Fates, Verdict>>,
@@ -167,7 +171,8 @@ impl<'a> Session<'a> {
             };
             break (setup, opened);
         };
-        let reader = process.fetcher.open(task, engine.position(), control.wake.clone());
+        let reader =
+            process.fetcher.open(task, engine.position(), control.wake.clone(), end > engine.position());
         let reader = reader.map_err(|why| Fatal::person(format!("cannot read {task}: {why}")))?;
         let plan = setup.plan.clone();
         process.status.board().tasks.entry(task).and_modify(|stats| {
@@ -249,6 +254,9 @@ impl<'a> Session<'a> {
         self.check_stop(halt.is_some())?;
         self.publish(pause);
         self.observe_broker(pause);
+        self.reader
+            .keep_pace(self.is_behind())
+            .map_err(|why| Ending::Fatal(Fatal::person(format!("cannot read {task}: {why}"))))?;
 
         // An input that has ended, or a limit that was reached, is no reason to wait for the interval.
         let is_urgent = is_finishing
@@ -262,7 +270,11 @@ impl<'a> Session<'a> {
             self.flight
                 .take_if(|flight| flight.commit.is_none() && flight.began.elapsed() >= CHECK_YIELDS_AFTER);
         }
-        if self.flight.is_none() && !self.engine.is_mid_batch() {
+        let lingers = pause == Pause::Yielded
+            && !is_urgent
+            && self.is_behind()
+            && self.deadline.has_been_due_for() < LINGER.min(self.plan.spec.checkpoint.interval.0);
+        if self.flight.is_none() && !self.engine.is_mid_batch() && !(wants_commit && lingers) {
             if wants_commit {
                 self.commit();
             } else if is_finishing && self.has_last_word {
@@ -301,6 +313,13 @@ impl<'a> Session<'a> {
             tokio::task::yield_now().await;
         }
         Ok(())
+    }
+
+    /// Whether there are unread records that the broker already had a while ago.
+    fn is_behind(&self) -> bool {
+        let (position, end) = (self.engine.position(), *self.control.end.lock());
+        self.backlog > position
+            || end.is_some_and(|(end, asked)| end > position && wall_now().0 - asked.0 > BEHIND_AFTER_MS)
     }
 
     fn next_wake(&self, pause: Pause) -> Instant {
