@@ -1,11 +1,15 @@
 max_line_length = 110
 
 -- Stage scripts define these callbacks, and `etl` calls them.
-files["scripts"] = {
+local stage_script = {
   std = "lua54",
   globals = { "init", "process", "on_timer", "add", "merge", "finish" },
   read_globals = { "etl" },
 }
+files["scripts"] = stage_script
+files["bench/etl"] = stage_script
+files["src/cli/starter/clean.lua"] = { std = "lua54", globals = { "process" }, unused_args = false }
+files["src/cli/starter/etl.d.lua"] = { std = "lua54", globals = { "etl" }, unused = false, self = false }
 
 -- These run inside Redis, which embeds Lua 5.1.
 files["src/redis"] = {
@@ -27,6 +31,6 @@ files["src/script/sandbox.lua"] = {
   std = "lua54",
   globals = {
     "dofile", "etl", "load", "loadfile", "os", "print", "require", "setmetatable", "xpcall",
-    "string.dump", "string.rep", "table.move",
+    "coroutine", "string.dump", "string.rep", "table.move",
   },
 }

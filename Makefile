@@ -46,7 +46,7 @@ lint-rust: lint-setup
 
 lint-scripts: lint-setup
 	shellcheck .ci/run $(wildcard tools/*.sh bench/*.sh)
-	luacheck --quiet scripts src/redis src/script
+	luacheck --quiet scripts src bench/etl
 
 lint-page: lint-setup
 	$(LINTER) NODE_PATH="$(NODE_MODULES)" eslint --config tools/lint/eslint.config.cjs src/http/page.js

@@ -2,15 +2,16 @@
 //!
 //! It is one test binary, so that it links once and all of its tests share one Kafka broker.
 
+mod chaos;
 mod deployments;
+mod incidents;
 mod keyed;
+mod limits;
 mod main_job;
 mod manual;
 mod offline;
-mod incidents;
 mod operating;
-mod chaos;
-mod limits;
 mod page;
 mod stalls;
+mod stored;
 pub mod support;

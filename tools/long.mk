@@ -1,4 +1,4 @@
-# The long versions of tests/chaos, each of which ends in a summary.
+# The long versions of tests/chaos and of the simulation, each of which ends in a summary.
 #
 # ETL_TEST_SEED=N repeats a run's order of faults. ETL_TEST_BINARY=PATH tests another build of etl.
 ETL_CHAOS_FAULTS ?= 201
@@ -17,3 +17,12 @@ chaos:
 soak:
 	@tools/setup.sh test
 	ETL_SOAK_SECONDS=$(ETL_SOAK_SECONDS) $(LONG_TEST) chaos::soak::
+
+SEEDS ?= 0..10000
+
+.PHONY: simulate
+
+# The commit, the restore and the outbox through seeded faults. A failure prints its seed.
+simulate:
+	@tools/setup.sh demo
+	ETL_SIMULATE=$(SEEDS) cargo test --locked --bin etl -- --nocapture simulation::

@@ -67,7 +67,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     }
     let setup = offline::setup(&plan, &offline_pulse(&plan), |_| None).map_err(Fatal::config)?;
     match (Preview { setup, source, key: args.key.as_ref(), now: status::wall_now() })
-        .run(input, std::io::stdout().lock())
+        .run(input, std::io::stdout())
     {
         Ok(warnings) => warnings.iter().for_each(|warning| eprintln!("warning: {warning}")),
         Err(Failure::Input(error)) => return Err(unreadable(error).into()),

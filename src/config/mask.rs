@@ -1,11 +1,37 @@
 //! Hides secrets in config text that is about to be shown.
 
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use super::scalars::Either;
+
 /// Whether a key's value must never be shown.
 pub fn is_secret_key(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    let secret =
-        ["password", "passwd", "secret", "token", "key.pem", "key_pem", "jaas", "oauthbearer.config"];
+    let secret = [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "token",
+        "api_key",
+        "apikey",
+        "key.pem",
+        "key_pem",
+        "jaas",
+        "oauthbearer.config",
+    ];
     secret.iter().any(|word| key.contains(word)) && !key.ends_with("_file")
+}
+
+pub fn without_secrets<V: Serialize, S: Serializer>(
+    map: &BTreeMap<String, V>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_map(map.iter().map(|(key, value)| {
+        (key, if is_secret_key(key) { Either::One("********") } else { Either::Many(value) })
+    }))
 }
 
 /// Replaces secrets with as many bytes of `*`, so that positions in the text still hold.
@@ -32,7 +58,8 @@ fn secret_values(line: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
     let line = line.trim_end();
     line.match_indices([':', '=']).filter_map(move |(at, _)| {
         let key = line[..at].trim_end_matches(['"', '\'', ' ']).rsplit([' ', '{', ',', '"', '\'']).next()?;
-        let near_miss = strsim::damerau_levenshtein(key, "password") <= 2;
+        let near_miss =
+            strsim::damerau_levenshtein(key, "password") <= 2 || ["pass", "pwd", "pw", "auth"].contains(&key);
         if !is_secret_key(key) && !near_miss {
             return None;
         }
@@ -52,9 +79,22 @@ fn secret_values(line: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
     })
 }
 
+/// Hides the passwords of URLs in a message that quotes a value.
+pub fn message(message: &str) -> String {
+    let mut bytes = message.as_bytes().to_vec();
+    url_passwords(message).for_each(|range| bytes[range].fill(b'*'));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 fn url_passwords(line: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
-    line.match_indices("://").filter_map(move |(at, _)| {
-        let start = at + 3;
+    // A URL that has lost its scheme still has its password.
+    line.match_indices("://").chain(line.match_indices("url")).filter_map(move |(at, mark)| {
+        let start = at
+            + 3
+            + usize::from(mark == "url" && !line.contains("://") && line[at + 3..].starts_with([':', '=']));
+        if mark == "url" && start == at + 3 {
+            return None;
+        }
         let end = start + line[start..].rfind('@')?;
         Some(line[start..end].find(':').map_or(start, |colon| start + colon + 1)..end)
     })

@@ -87,8 +87,17 @@ impl Report {
 
     pub fn at_byte(&mut self, layer: usize, byte: usize, message: String, hint: Option<&str>) {
         // An anchor that is used twice would be reported twice.
-        if !self.problems.iter().any(|old| (old.layer, old.byte, &old.message) == (layer, byte, &message)) {
-            self.problems.push(Problem { layer, byte, message, hint: hint.map(String::from) });
+        if !self
+            .problems
+            .iter()
+            .any(|old| (old.layer, old.byte, &old.message) == (layer, byte, &mask::message(&message)))
+        {
+            self.problems.push(Problem {
+                layer,
+                byte,
+                message: mask::message(&message),
+                hint: hint.map(String::from),
+            });
         }
     }
 

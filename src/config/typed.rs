@@ -66,6 +66,12 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(found: &str, keys: &'static [&'static str]) -> Self {
+        // What follows the colon may be a secret.
+        if let Some((key, _)) = found.split_once([':', '=']) {
+            return Self::custom(format!(
+                "the key `{key}` runs into its value; write a colon and a space after it"
+            ));
+        }
         Self::custom(format!("unknown key `{found}`; {}", suggest(found, keys.iter().copied())))
     }
 
@@ -98,7 +104,7 @@ impl<'de> Typed<'de> {
     }
 
     fn children(self) -> Children<'de> {
-        Children { parent: self, next: 0, skip_null: false }
+        Children { parent: self, next: 0, optional: &[] }
     }
 }
 
@@ -169,7 +175,7 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
     ) -> Result<V::Value, Fault> {
         match self.0.value {
             // A key with nothing after it is the same as no key.
-            Value::Map(_) => visitor.visit_map(Children { skip_null: true, ..self.children() }),
+            Value::Map(_) => visitor.visit_map(Children { optional: keys, ..self.children() }),
             _ => {
                 Err(self
                     .expected(&format!("a map with keys such as {}", keys[..keys.len().min(3)].join(", "))))
@@ -197,7 +203,8 @@ impl<'de> de::Deserializer<'de> for Typed<'de> {
 struct Children<'a> {
     parent: Typed<'a>,
     next: usize,
-    skip_null: bool,
+    /// The keys that may stand with nothing after them.
+    optional: &'static [&'static str],
 }
 
 impl<'de> Children<'de> {
@@ -223,7 +230,8 @@ impl<'de> de::MapAccess<'de> for Children<'de> {
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
         let entries = self.parent.0.entries();
-        let is_blank = |entry: &Entry| self.skip_null && matches!(entry.node.value, Value::Null);
+        let is_blank =
+            |entry: &Entry| self.optional.contains(&&*entry.key) && matches!(entry.node.value, Value::Null);
         self.next += entries[self.next..].iter().take_while(|entry| is_blank(entry)).count();
         let Some(entry) = entries.get(self.next) else { return Ok(None) };
         let key = seed.deserialize(entry.key.as_str().into_deserializer());

@@ -14,8 +14,15 @@ use super::tree::{Entry, Node, Place, Value};
 /// What a file may grow to once its aliases are expanded, counting each node as 64 bytes.
 const MAX_EXPANDED: usize = 16 << 20;
 
+/// The parser refuses far less, but only after time that grows with the square of the depth.
+const MAX_BRACKETS: usize = 3_000;
+
 /// Parses one layer. Syntax errors end it; duplicate keys and bad merges do not.
 pub fn parse(text: &str, layer: usize, report: &mut Report) -> Option<Node> {
+    if let Some(at) = too_deep(text) {
+        report.at_byte(layer, at, format!("this is nested deeper than {MAX_BRACKETS} brackets"), None);
+        return None;
+    }
     let read = || {
         let shape = Shape { place: Place { layer, ..Place::default() }, budget: &Cell::new(MAX_EXPANDED) };
         let mut node = shape.deserialize(serde_yaml::Deserializer::from_str(text))?;
@@ -29,12 +36,22 @@ pub fn parse(text: &str, layer: usize, report: &mut Report) -> Option<Node> {
         }
         Err(error) => {
             let at = error.location().map_or(0, |location| location.index());
-            let message = error.to_string();
+            let message =
+                error.to_string().replace("repetition limit exceeded", "its aliases repeat past the limit");
             let message = message.split(" at line ").next().unwrap_or_default();
             report.at_byte(layer, at, format!("this is not valid YAML: {message}"), syntax_hint(text, at));
             None
         }
     }
+}
+
+fn too_deep(text: &str) -> Option<usize> {
+    let mut depth = 0usize;
+    text.bytes().position(|byte| {
+        depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
+            .saturating_sub(matches!(byte, b']' | b'}').into());
+        depth > MAX_BRACKETS
+    })
 }
 
 fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {

@@ -63,6 +63,11 @@ impl Engine {
         load
     }
 
+    /// Whether a longer batch would cost less for each record, and not only come later.
+    pub fn gains_by_waiting(&self) -> bool {
+        self.effects.redis.iter().any(Commands::coalesces) || self.load().rekeyed > 0
+    }
+
     /// Makes room in a batch that has replaced most of its own writes.
     pub fn compact(&mut self) {
         self.effects.redis.iter_mut().for_each(Commands::compact);

@@ -33,7 +33,8 @@ impl Engine {
     pub(super) fn enter(&mut self, setup: &Setup, id: NodeId, input: usize, record: Record) {
         let input = &setup.plan.nodes[id].inputs[input];
         let is_remote = matches!(self.slots[id].state, State::Remote(_));
-        // A deletion needs its key only to reach the task that wrote what it deletes.
+        // A deletion needs the stage's key only to reach the task that wrote what it deletes. One that
+        // lacks the fields for that goes by its own key.
         let key_by = input.key_by.as_ref().filter(|_| !record.meta.deletion || is_remote);
         let Some(key_by) = key_by else { return self.run(setup, id, input.label, record) };
         if record.meta.deletion && matches!(setup.plan.nodes[id].kind, Kind::Window(_)) {
@@ -41,7 +42,11 @@ impl Engine {
         }
         let mut key = std::mem::take(&mut self.key_buffer);
         key.clear();
-        let rendered = key_by.render(record, &mut key).and_then(|()| match key.len() {
+        let mut rendered = key_by.render(record, &mut key);
+        if rendered.is_err() && record.meta.deletion {
+            (key, rendered) = (record.meta.key.as_deref().unwrap_or_default().to_vec(), Ok(()));
+        }
+        let rendered = rendered.and_then(|()| match key.len() {
             ..=MAX_KEY_BYTES => Ok(()),
             _ => Err("the key is longer than 64KiB".into()),
         });

@@ -80,7 +80,7 @@ impl Cache {
         while self.by_age.front().is_some_and(|(expires, ..)| *expires <= now) {
             self.evict();
         }
-        self.answers.get(query).cloned()
+        if self.answers.is_empty() { None } else { self.answers.get(query).cloned() }
     }
 
     pub fn put(&mut self, spec: spec::Cache, query: &Query, found: &Found, now: WallTime) {

@@ -4,7 +4,6 @@ use crate::config::spec::{EventTimeSpec, Format, Framing, Source, Tombstones, Un
 use crate::model::json::{Doc, Kind, Value};
 use crate::model::record::Fetched;
 use crate::model::time::{self, millis};
-use crate::model::units::show_size;
 use crate::model::{EventTime, Key, Meta, Origin, TaskId, WallTime};
 
 pub struct Decoder<'a> {
@@ -49,11 +48,7 @@ impl Decoder<'_> {
 
     fn value(&self, value: &[u8], doc: &mut Doc) -> Result<(), String> {
         if value.len() > self.source.max_record.0 {
-            return Err(format!(
-                "the value is {}, more than max_record ({})",
-                show_size(value.len()),
-                self.source.max_record
-            ));
+            return Err(format!("the value is larger than max_record ({})", self.source.max_record));
         }
         let value = self.unframe(value)?;
         match self.source.format {

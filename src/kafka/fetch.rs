@@ -21,11 +21,13 @@ use crate::model::{NextOffset, TaskId};
 
 const BATCH: usize = 128;
 /// What all partitions together may have fetched ahead. Records take about three times this in memory.
-const PREFETCH: usize = 5 << 20;
+const PREFETCH: usize = 2 << 20;
 
-/// A partition that brings this many records within [`PACE_WINDOW`] is busy.
+/// A partition becomes busy with this many records within [`PACE_WINDOW`], and quiet again with fewer
+/// than that many. They lie far apart, since a move can delay a record by one long fetch.
 const BUSY_RECORDS: usize = 500;
-const PACE_WINDOW: Duration = Duration::from_secs(2);
+const QUIET_RECORDS: usize = 3;
+const PACE_WINDOW: Duration = Duration::from_millis(500);
 
 type Client = Arc<BaseConsumer<Plain>>;
 
@@ -45,7 +47,7 @@ impl Fetcher {
 
     fn client(spec: &spec::Kafka, group: &str, partitions: usize, wait_ms: &str) -> Result<Client, String> {
         // The limit applies to each partition's queue. A full queue is the backpressure.
-        let ahead = (PREFETCH / partitions.max(1)).clamp(64 << 10, 2 << 20);
+        let ahead = (PREFETCH / partitions.max(1)).clamp(16 << 10, 1 << 20);
         let (ahead_kb, fetch) = ((ahead >> 10).to_string(), (ahead / 2).to_string());
         let defaults = [
             // The library wants one in order to assign, though this client never joins.
@@ -56,7 +58,8 @@ impl Fetcher {
             ("enable.partition.eof", "true"),
             ("queued.max.messages.kbytes", &ahead_kb),
             ("max.partition.fetch.bytes", &fetch),
-            ("fetch.max.bytes", "2097152"),
+            // One unread record keeps its whole response in memory.
+            ("fetch.max.bytes", "1048576"),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.wait.max.ms", wait_ms),
             ("fetch.error.backoff.ms", "100"),
@@ -161,9 +164,10 @@ unsafe impl Send for Reader {}
 impl Reader {
     /// Moves the partition to the client that suits it. Call it now and then.
     pub fn keep_pace(&mut self, is_behind: bool) -> Result<(), String> {
-        let (is_busy, has_window_ended) =
-            (is_behind || self.window.1 >= BUSY_RECORDS, self.window.0.elapsed() >= PACE_WINDOW);
-        if is_busy != Arc::ptr_eq(&self.consumer, &self.fetcher.busy) && (is_busy || has_window_ended) {
+        let (was_busy, has_window_ended) =
+            (Arc::ptr_eq(&self.consumer, &self.fetcher.busy), self.window.0.elapsed() >= PACE_WINDOW);
+        let is_busy = is_behind || self.window.1 >= if was_busy { QUIET_RECORDS } else { BUSY_RECORDS };
+        if is_busy != was_busy && (is_busy || has_window_ended) {
             *self = self.fetcher.open(self.task, self.next, self.wake.clone(), is_busy)?;
         } else if has_window_ended || is_behind {
             self.window = (Instant::now(), 0);

@@ -40,6 +40,7 @@ pub struct Commands {
     /// Entries from here on belong to the record being rendered, and can still be taken back.
     kept: usize,
     live: usize,
+    replaced: usize,
     last_on_key: HashTable<(u64, u32)>,
     hasher: DefaultHashBuilder,
 }
@@ -150,6 +151,7 @@ impl Commands {
             if let Some(replaced) = self.follow(index) {
                 self.entries[replaced].replaced = true;
                 self.live -= 1;
+                self.replaced += 1;
             }
         }
         self.kept = self.entries.len();
@@ -176,6 +178,11 @@ impl Commands {
                 None
             }
         }
+    }
+
+    /// Whether enough writes replace one another for a longer batch to pay.
+    pub fn coalesces(&self) -> bool {
+        self.replaced * 32 > self.live
     }
 
     /// Frees the room of replaced commands, if they are most of the batch.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::config::plan::{Kind, Read};
 use crate::config::scalars::Json;
-use crate::config::spec::{Framing, Source};
+use crate::config::spec::{Clock, Framing, Source};
 use crate::engine::{Engine, Partitions, Setup, Stop, Work};
 use crate::model::checkpoint::Progress;
 use crate::model::dead_letter::DeadLetter;
@@ -121,13 +121,22 @@ impl<'a> Driver<'a> {
     /// Moves the clock on, stopping wherever processing time makes something due.
     pub fn advance(&mut self, ms: i64) -> Result<(), String> {
         let target = WallTime(self.now.0 + ms);
+        let has = |clock| {
+            self.setup.plan.nodes.iter().flat_map(|node| &node.keying).any(|keying| keying.clock == clock)
+        };
+        let mixes_clocks = has(Clock::Event) && has(Clock::Processing);
         while self.now < target {
             let wakes = self
                 .tasks
                 .iter()
                 .filter_map(|(_, task)| task.engine.next_wake())
                 .filter(|wake| *wake > self.now);
-            self.now = wakes.fold(target, WallTime::min);
+            // An idle watermark follows the clock, so what it makes due is looked for every second.
+            let waits =
+                self.tasks.iter().any(|(_, task)| task.engine.held().any(|(_, held)| held.timers > 0));
+            let glance =
+                if waits && mixes_clocks { WallTime(self.now.0 + (ms / 5_000).max(1_000)) } else { target };
+            self.now = wakes.fold(target.min(glance), WallTime::min);
             for (_, task) in &mut self.tasks {
                 task.engine.caught_up(self.now);
             }

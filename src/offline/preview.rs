@@ -32,9 +32,14 @@ pub struct Preview<'a> {
 impl Preview<'_> {
     /// Gives the warnings that the run raised.
     pub fn run(self, mut input: impl BufRead, mut output: impl Write) -> Result<Vec<String>, Failure> {
-        if matches!(input.fill_buf().map_err(Failure::Input)?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-            return Err(Failure::Input(io::Error::other("it is UTF-16; save it as UTF-8")));
-        }
+        let refusal = match input.fill_buf().map_err(Failure::Input)? {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("it is UTF-16; save it as UTF-8"),
+            [b'[' | b'{', b'\n' | b'\r', ..] if self.source.format == Format::Json => {
+                Some("its JSON spans lines; give one event a line, as `jq -c` writes them")
+            }
+            _ => None,
+        };
+        refusal.map_or(Ok(()), |why| Err(Failure::Input(io::Error::other(why))))?;
         let (nothing, task) =
             (BTreeMap::new(), TaskId { topic: self.source.topic.as_slice()[0].0, partition: 0 });
         let mut driver =

@@ -12,6 +12,25 @@ const SAFE_LIST: usize = 5;
 impl Redis {
     /// Waits for as long as Redis is at fault. The answers are in the queries' order.
     pub async fn look_up(&self, wait: &Wait, limit: Limit, read: Read, queries: &[Query]) -> Vec<Found> {
+        let (mut known, mut distinct) = (hashbrown::HashMap::with_capacity(queries.len()), Vec::new());
+        let mut place_of = |query| {
+            *known.entry(query).or_insert_with(|| {
+                distinct.push(query);
+                distinct.len() - 1
+            })
+        };
+        let places: Vec<_> = queries.iter().map(&mut place_of).collect();
+        let answers = self.look_up_distinct(wait, limit, read, &distinct).await;
+        places.into_iter().filter_map(|place| answers.get(place).cloned()).collect()
+    }
+
+    async fn look_up_distinct(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        read: Read,
+        queries: &[&Query],
+    ) -> Vec<Found> {
         if read != Read::Get || self.spec.is_cluster() || queries.len() < SAFE_LIST {
             return self.look_up_each(wait, limit, read, queries).await;
         }
@@ -34,7 +53,7 @@ impl Redis {
         values.into_iter().map(found).collect()
     }
 
-    async fn look_up_each(&self, wait: &Wait, limit: Limit, read: Read, queries: &[Query]) -> Vec<Found> {
+    async fn look_up_each(&self, wait: &Wait, limit: Limit, read: Read, queries: &[&Query]) -> Vec<Found> {
         let request = |query: &Query| {
             Request::new(read.command()).key(query.key.clone()).args(query.argument.clone()).may_fail()
         };

@@ -434,7 +434,10 @@ pub unsafe extern "C-unwind" fn table_row<const NEXT: bool>(lua: *mut lua_State)
 }
 
 pub unsafe extern "C-unwind" fn is_expired(lua: *mut lua_State) -> c_int {
-    unsafe { lua_pushboolean(lua, shared(lua).limit.expired.into()) };
+    unsafe {
+        shared(lua).pulse.beat();
+        lua_pushboolean(lua, shared(lua).limit.check().into());
+    }
     1
 }
 

@@ -327,7 +327,9 @@ impl Encoder<'_> {
                     integers += 1;
                     (0, PairKey::Integer(lua_tointeger(lua, -2)))
                 } else {
-                    return refuse("has a key that is neither a string nor an integer");
+                    return refuse(
+                        "has a key that is neither a string nor a 64-bit integer; use tostring(key)",
+                    );
                 };
                 self.scratch.0.push(Pair { prefix, key, value });
                 if lua_checkstack(lua, 10) == 0 {

@@ -22,7 +22,9 @@ fn coarse() -> Duration {
 #[derive(Default)]
 pub struct Limit {
     pub allowed: Duration,
-    tick: Option<Duration>,
+    tick: Duration,
+    /// The time before the CPU clock was first read.
+    unmeasured: Duration,
     cpu_at_start: Option<Duration>,
     pub expired: bool,
 }
@@ -30,16 +32,22 @@ pub struct Limit {
 impl Limit {
     #[inline]
     pub fn new(allowed: Duration) -> Self {
-        Self { allowed, ..Self::default() }
+        Self { allowed, tick: coarse(), ..Self::default() }
     }
 
     /// Called every so many instructions. Tells whether the time is up.
     #[inline]
     pub fn check(&mut self) -> bool {
         let now = coarse();
-        if self.tick.replace(now).is_some_and(|before| before != now) {
+        let gap = now - std::mem::replace(&mut self.tick, now);
+        if !gap.is_zero() {
             let cpu = read(libc::CLOCK_THREAD_CPUTIME_ID);
-            self.expired |= cpu - *self.cpu_at_start.get_or_insert(cpu) >= self.allowed;
+            // A first gap may have been a pause of the whole process, so it never uses the time up alone.
+            let start = *self.cpu_at_start.get_or_insert_with(|| {
+                self.unmeasured = gap.min(self.allowed / 2);
+                cpu
+            });
+            self.expired |= cpu - start + self.unmeasured >= self.allowed;
         }
         self.expired
     }

@@ -47,6 +47,21 @@ function xpcall(body, handler, ...)
   end, ...)
 end
 
+-- Each coroutine counts its instructions from zero, so short ones would never meet the hook. The inner
+-- pcall brings hooks back before a body that ran out of time has its variables closed.
+local function rethrow(is_ok, ...)
+  if is_ok then return ... end
+  error((...), 0)
+end
+
+for _, name in ipairs({ "create", "wrap" }) do
+  local make = coroutine[name]
+  coroutine[name] = function(body)
+    if host.is_expired() then error("the time is up", 2) end
+    return make(function(...) return rethrow(pcall(body, ...)) end)
+  end
+end
+
 -- These two can loop in C for hours without allocating, so the memory limit would never stop them.
 function string.rep(text, count, separator)
   if text == "" and (separator or "") == "" then return "" end
@@ -59,11 +74,20 @@ function table.move(from, first, last, ...)
 end
 
 -- A number that is too large for Lua keeps its digits, and can be compared, printed and joined.
-local number_mark = host.number_mark
-number_mark.__name = "large number"
+-- Both marks are shared by all records, so no script may reach them.
+local number_mark, LARGE = host.number_mark, "large number"
+host.list_mark.__metatable, number_mark.__metatable = "list", LARGE
+number_mark.__name = LARGE
 number_mark.__tostring = function(number) return number[1] end
 number_mark.__concat = function(left, right) return tostring(left) .. tostring(right) end
 number_mark.__eq = function(left, right) return tostring(left) == tostring(right) end
+number_mark.__lt = function(left, right)
+  left, right = tostring(left), tostring(right)
+  local a, b = tonumber(left) + 0.0, tonumber(right) + 0.0
+  if a ~= b or left == right then return a < b end
+  return (#left == #right and left < right or #left < #right) == (a > 0)
+end
+number_mark.__le = function(left, right) return not number_mark.__lt(right, left) end
 
 -- Makes a Rust helper's errors plain strings that point at the script's line.
 local function helper(body)
@@ -93,7 +117,9 @@ local null = host.json_decode("null")
 
 etl = {
   null = null,
-  array = function(items) return raw.setmetatable(items or {}, host.list_mark) end,
+  array = function(items)
+    return getmetatable(items) == "list" and items or raw.setmetatable(items or {}, host.list_mark)
+  end,
   json = { encode = host.json_encode, decode = host.json_decode },
   base64 = { encode = helper(host.base64_encode), decode = helper(host.base64_decode) },
   hash = {
@@ -136,7 +162,7 @@ end
 
 -- Item 0 of a view's metatable is what the JSON encoder writes for it.
 local function freeze(value, what)
-  if type(value) ~= "table" or getmetatable(value) == number_mark then return value end
+  if type(value) ~= "table" or getmetatable(value) == LARGE then return value end
   for key, item in next, value do
     value[key] = freeze(item, what)
   end
@@ -150,7 +176,7 @@ end
 
 local function as_key(key)
   if type(key) == "number" then return tostring(math.tointeger(key) or key) end
-  return getmetatable(key) == number_mark and key[1] or key
+  return getmetatable(key) == LARGE and key[1] or key
 end
 
 local tables = {}

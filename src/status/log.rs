@@ -54,13 +54,15 @@ impl Status {
 
     /// Called once all is committed, which has ended whatever stall the log still has open.
     pub fn log_stalls_ended(&self) {
+        self.log_stalls();
         self.log.lock().end(|_| true);
     }
 }
 
 impl StallLog {
     fn update(&mut self, status: &Status) {
-        let (stalls, now) = (status.stalls(), Instant::now());
+        let (mut stalls, now) = (status.stalls(), Instant::now());
+        stalls.extend(std::mem::take(&mut *status.ended.lock()).into_values());
         for stall in &stalls {
             let is_same =
                 |other: &&Stall| (&other.waiting_on, other.stage) == (&stall.waiting_on, stall.stage);

@@ -45,6 +45,8 @@ pub struct Status {
     waits: Mutex<Slab<wait::Entry>>,
     board: Mutex<Board>,
     log: Mutex<log::StallLog>,
+    /// The stalls that have ended since the log last looked, by cause and stage.
+    ended: Mutex<BTreeMap<(Arc<str>, Name), Stall>>,
 }
 
 /// The figures, behind one lock.
@@ -85,6 +87,7 @@ impl Status {
             waits: Mutex::default(),
             board: board.into(),
             log: Mutex::default(),
+            ended: Mutex::default(),
         })
     }
 

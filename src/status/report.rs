@@ -104,20 +104,7 @@ impl Status {
     /// The longest first, except that a wait for a pool comes after whatever holds that pool.
     pub fn stalls(&self) -> Vec<Stall> {
         let waits = self.waits.lock();
-        let stall = |entry: &super::wait::Entry| {
-            let trouble = entry.stall()?;
-            let retries =
-                if entry.retries > 0 { format!("; retry {}", entry.retries) } else { String::new() };
-            Some(Stall {
-                stage: entry.stage,
-                task: entry.task,
-                waiting_on: trouble.waiting_on.clone(),
-                for_ms: entry.since.elapsed().as_millis() as u64,
-                message: format!("{}{retries}", trouble.message),
-                setting: trouble.setting,
-            })
-        };
-        let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| stall(entry)).collect();
+        let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| entry.as_stall()).collect();
         stalls.sort_by_key(|stall| {
             (
                 stall.stage == super::CHECKPOINT,

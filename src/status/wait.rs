@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Status;
+use super::{Stall, Status};
 use crate::model::units::show_duration;
 use crate::model::{Name, TaskId};
 
@@ -74,6 +74,19 @@ pub(super) struct Entry {
 impl Entry {
     pub fn stall(&self) -> Option<&Trouble> {
         self.trouble.as_ref().filter(|trouble| trouble.is_overdue || self.since.elapsed() >= GRACE)
+    }
+
+    pub fn as_stall(&self) -> Option<Stall> {
+        let trouble = self.stall()?;
+        let retries = if self.retries > 0 { format!("; retry {}", self.retries) } else { String::new() };
+        Some(Stall {
+            stage: self.stage,
+            task: self.task,
+            waiting_on: trouble.waiting_on.clone(),
+            for_ms: self.since.elapsed().as_millis() as u64,
+            message: format!("{}{retries}", trouble.message),
+            setting: trouble.setting,
+        })
     }
 }
 
@@ -192,6 +205,12 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.status.waits.lock().remove(self.id);
+        let entry = self.status.waits.lock().remove(self.id);
+        // A stall that began and ended between two looks of the watchdog is still logged.
+        if let Some(stall) =
+            entry.as_stall().filter(|_| entry.trouble.as_ref().is_some_and(|trouble| trouble.is_overdue))
+        {
+            self.status.ended.lock().insert((stall.waiting_on.clone(), stall.stage), stall);
+        }
     }
 }

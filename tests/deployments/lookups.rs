@@ -235,3 +235,17 @@ fn a_lookup_finds_a_key_on_either_side_of_a_slot_in_migration() {
     let expected: Vec<Value> = ids.iter().map(|id| json!({"id": id, "v": 1})).collect();
     etl.wait_eq("the results", expected, || results(&home));
 }
+
+#[test]
+fn a_backlog_whose_lookups_all_miss_is_committed_as_it_goes() {
+    let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+    topic.send_all((0..100_000).map(|id| json!({"id": id})));
+    let pipeline =
+        job(r#"stages: [{name: known, lookup: {get: "id:{{ id }}", into: known, on_miss: drop}}]"#);
+    let pipeline = pipeline.between(&topic, &redis).set("checkpoint.interval=20ms");
+
+    pipeline.run_to_end();
+
+    let commits: u64 = redis.hash(&pipeline.checkpoint_key(&topic, 0))["seq"].parse().unwrap();
+    assert!(commits > 5, "only {commits} commits");
+}

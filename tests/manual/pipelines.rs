@@ -80,7 +80,7 @@ fn every_yaml_block_is_valid_and_passes_its_tests() {
         let blocks = blocks(&page);
         for block in blocks.iter().filter(|block| block.is_yaml()) {
             let pipeline = pipeline_of(block, &blocks);
-            for command in ["validate", "test"] {
+            for command in ["validate"].into_iter().chain(block.has_section("tests:").then_some("test")) {
                 let outcome = pipeline.command(command, &[]);
                 assert_eq!(outcome.code, 0, "`etl {command}` on {}:\n{}", block.place, outcome.output());
             }

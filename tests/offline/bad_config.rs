@@ -187,3 +187,11 @@ fn bad_usage_exits_2() {
     Etl::run(&["run"]).exits(2).mentions(&["usage"]);
     Etl::run(&["launch"]).exits(2).mentions(&["usage"]);
 }
+
+#[test]
+fn a_key_that_runs_into_its_password_is_refused_without_showing_it() {
+    let pipeline = sink("setex: {key: k, ttl: 1h}").set("redis.main={url: 'redis://host', password:hunter2}");
+    let output = pipeline.command("validate", &[]).exits(2).output();
+    assert_mentions(&output, &["runs into its value"]);
+    assert!(!output.contains("hunter2"), "{output}");
+}

@@ -150,3 +150,10 @@ fn paths_are_relative_to_the_pipeline_file_not_the_working_folder() {
     let effects = Etl::spawn(command, b"").finish().success().json_lines();
     assert_eq!(brief(&effects), [r#"RPUSH out {"found":true}"#]);
 }
+
+#[test]
+fn secret_params_are_not_printed() {
+    let pipeline = scripted("function process() end").set("stages.clean.lua.params.api_key=hunter2");
+    let printed = pipeline.command("validate", &["--print"]).success().stdout;
+    assert!(printed.contains("api_key") && !printed.contains("hunter2"), "{printed}");
+}

@@ -106,3 +106,22 @@ fn endless_recursion_and_errors_that_are_not_text_are_dead_letters() {
         assert_eq!(brief(&[effect_of(body)]), ["dead at clean"], "{body}");
     }
 }
+
+#[test]
+fn short_coroutines_and_their_closing_variables_meet_the_time_limit() {
+    for runaway in [
+        "local function f(n) if n > 0 then coroutine.wrap(f)(n - 1) coroutine.wrap(f)(n - 1) end end f(40)",
+        "coroutine.wrap(function() \
+         local x <close> = setmetatable({}, {__close = function() while true do end end}) \
+         while true do end end)()",
+    ] {
+        let pipeline =
+            scripted(&format!("function process() {runaway} end")).set("stages.clean.timeout=50ms");
+        assert_mentions(error(&pipeline.preview("{}")[0]), &["50ms"]);
+    }
+}
+
+#[test]
+fn the_metatable_of_lists_is_out_of_reach() {
+    assert_eq!(evaluate("type(getmetatable(etl.array()))"), "string");
+}

@@ -189,3 +189,25 @@ fn print_and_log_go_to_standard_error_and_leave_the_output_clean() {
     assert_eq!(brief(&outcome.json_lines()), ["RPUSH out {}"]);
     assert_mentions(&outcome.stderr, &["from print", "from warn"]);
 }
+
+#[test]
+fn large_numbers_can_be_ordered() {
+    let script = "function process(e) return {e.a < e.b, e.b <= e.a, e.c < e.a, e.a <= e.a, 5 < e.a} end";
+    let record = r#"{"a":18446744073709551614,"b":18446744073709551615,"c":-18446744073709551615}"#;
+    assert_eq!(written(&scripted(script).preview(record)[0]), json!([true, false, true, true, true]));
+}
+
+#[test]
+fn a_script_that_names_its_fields_sees_them_however_they_are_written() {
+    let script =
+        "function process(e)\n  e.own = 1\n  return {a = e.a, b = e.b.c, gone = e.gone, own = e.own}\nend";
+    let record = r#"{"a":1,"unread":[2],"\u0062":{"c":3},"a":4}"#;
+    assert_eq!(written(&scripted(script).preview(record)[0]), json!({"a": 4, "b": 3, "own": 1}));
+}
+
+#[test]
+fn a_process_function_that_replaces_itself_gets_whole_records() {
+    let script = "local function whole(record) return record end\nfunction process(e)\n  process = whole\n  return {a = e.a}\nend";
+    let effects = scripted(script).preview("{\"a\":1,\"b\":2}\n{\"a\":1,\"b\":2}");
+    assert_eq!(effects.iter().map(written).collect::<Vec<_>>(), [json!({"a": 1}), json!({"a": 1, "b": 2})]);
+}

@@ -34,8 +34,11 @@ const RESERVED: [(&[&str], &str); 7] = [
 
 impl Check<'_> {
     pub(super) fn kafka(&mut self, kafka: &mut Kafka, at: &Node) {
-        if kafka.bootstrap().split(',').any(str::is_empty) {
-            self.report.blame(at.at("brokers"), "a broker's address is empty; write it like localhost:9092");
+        if kafka.bootstrap().split(',').any(|broker| broker.is_empty() || broker.contains('@')) {
+            self.report.blame(
+                at.at("brokers"),
+                "this is not a broker's address; write it like localhost:9092, with any login under `sasl`",
+            );
         }
         self.tls(&kafka.tls, at.at("tls"));
         if let Some(sasl) = &mut kafka.sasl {

@@ -29,7 +29,7 @@ pub struct Kafka {
     /// How to log in.
     pub sasl: Option<Sasl>,
     /// Passed to librdkafka. Those that would break a promise are refused.
-    #[serde(default, serialize_with = "without_secrets")]
+    #[serde(default, serialize_with = "mask::without_secrets")]
     pub properties: BTreeMap<String, Text>,
 }
 
@@ -41,14 +41,6 @@ impl Kafka {
 
 fn five_seconds() -> Period {
     Period::secs(5)
-}
-
-fn without_secrets<S: Serializer>(properties: &BTreeMap<String, Text>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_map(
-        properties
-            .iter()
-            .map(|(key, value)| (key, if mask::is_secret_key(key) { "********" } else { &value.0 })),
-    )
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::OnError;
 use crate::config::scalars::{Count, Either, File, Json, OneOrMany, Period, Size, Span, Text, Zone, scalar};
-use crate::config::suggest;
+use crate::config::{mask, suggest};
 use crate::model::Name;
 use crate::model::path::Path;
 use crate::model::template::Template;
@@ -63,7 +63,7 @@ pub struct Lua {
     /// The script itself, in a `|` block.
     pub source: Option<String>,
     /// Given to `init`, and readable as `ctx.params`.
-    #[serde(default)]
+    #[serde(default, serialize_with = "mask::without_secrets")]
     pub params: BTreeMap<String, Json>,
     /// The most that the script may hold, on each worker.
     #[serde(default = "lua_memory")]

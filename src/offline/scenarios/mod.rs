@@ -24,6 +24,8 @@ const START: i64 = 1_800_000_000_000;
 #[derive(Clone, Debug)]
 enum Step {
     Send(i32, Value),
+    /// Leaves the record in the log, as part of a backlog.
+    Queue(i32, Value),
     Advance(i64),
     Close,
 }
@@ -62,7 +64,7 @@ impl Scenario {
         Self {
             partitions: Driver::least_partitions(&setup),
             setup,
-            redis: [("tier:a".into(), "'gold'".replace('\'', "\"").parse().unwrap())].into(),
+            redis: [("tier:a".into(), "\"gold\"".parse().unwrap())].into(),
         }
     }
 
@@ -100,10 +102,10 @@ impl Scenario {
         }));
         for step in steps {
             match step {
-                Step::Send(partition, record) => {
+                Step::Send(partition, record) | Step::Queue(partition, record) => {
                     let task = TaskId { topic: Name::fixed("events"), partition: *partition };
                     driver.append(task, Sent { value: Some(record.to_string().into()), ..Sent::default() });
-                    driver.settle()
+                    if matches!(step, Step::Send(..)) { driver.settle() } else { Ok(()) }
                 }
                 Step::Advance(ms) => driver.advance(*ms),
                 Step::Close => driver.close(),

@@ -98,19 +98,28 @@ impl Case {
         effects
     }
 
-    fn actual(&self, partitions: i32, repartition: bool, rekey: i32) -> Vec<(String, Value)> {
+    fn stage(&self, repartition: bool) -> String {
         let kind = match self.kind {
             Kind::Sliding(size, step) if size == step => format!("tumbling: {size}ms"),
             Kind::Sliding(size, step) => format!("sliding: {{size: {size}ms, step: {step}ms}}"),
             Kind::Session(gap) => format!("session: {gap}ms"),
         };
-        let stage = format!(
+        format!(
             "- {{name: w, key_by: '{{{{ k }}}}', repartition: {repartition}, window: {{{kind}, allowed_lateness: {}ms, \
              aggregate: {{n: count, sum: sum(v), max: max(v), kinds: distinct(v)}}}}}}",
             self.lateness
-        );
-        let sends = self.events.iter().map(|event| Step::Send(event.partition % partitions, record(event)));
-        let scenario = Scenario::new(&format!("{}ms", self.out_of_order), &stage, &["w.late"])
+        )
+    }
+
+    fn actual(
+        &self,
+        stages: &str,
+        partitions: i32,
+        rekey: i32,
+        send: fn(i32, Value) -> Step,
+    ) -> Vec<(String, Value)> {
+        let sends = self.events.iter().map(|event| send(event.partition % partitions, record(event)));
+        let scenario = Scenario::new(&format!("{}ms", self.out_of_order), stages, &["w.late"])
             .partitions(partitions, rekey);
         scenario.run(&sends.chain([Step::Close]).collect::<Vec<_>>())
     }
@@ -144,7 +153,14 @@ proptest! {
 
     #[test]
     fn every_kind_of_window_gives_the_models_effects_in_order(case in case(any_kind())) {
-        prop_assert_eq!(case.actual(1, false, 1), case.expected(1));
+        prop_assert_eq!(case.actual(&case.stage(false), 1, 1, Step::Send), case.expected(1));
+    }
+
+    #[test]
+    fn batches_of_lookups_before_a_window_change_nothing(case in case(any_kind()), capacity in 1..20) {
+        let lookup = |name| format!("- {{name: {name}, lookup: {{get: absent, into: x, capacity: {capacity}}}}}\n");
+        let stages = lookup("first") + &lookup("second") + &case.stage(false);
+        prop_assert_eq!(case.actual(&stages, 1, 1, Step::Queue), case.expected(1));
     }
 
     #[test]
@@ -154,6 +170,7 @@ proptest! {
             lines.sort();
             lines
         };
-        prop_assert_eq!(sorted(case.actual(3, true, rekey)), sorted(case.expected(3)));
+        let actual = case.actual(&case.stage(true), 3, rekey, Step::Send);
+        prop_assert_eq!(sorted(actual), sorted(case.expected(3)));
     }
 }

@@ -5,6 +5,7 @@ mod compute;
 mod deadline;
 mod opening;
 mod publish;
+mod replay;
 pub mod restore;
 mod session;
 

@@ -1,7 +1,6 @@
 //! One stretch of owning a task, from a restore to whatever ends it. The next batch is computed while
 //! the last one's commit is in flight.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,12 +12,12 @@ use super::compute::Pause;
 use super::deadline::Deadline;
 use super::opening::{self, Opened};
 use super::publish::StateShare;
+use super::replay::Replay;
 use super::{Control, Ending, Memory};
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId};
 use crate::engine::{Engine, Setup, Stop};
 use crate::kafka::Reader;
-use crate::model::dead_letter::DeadLetter;
 use crate::model::lookup::{Found, Query};
 use crate::model::outbox::Tag;
 use crate::model::{Name, NextOffset, TaskId, WallTime};
@@ -32,7 +31,7 @@ use crate::status::{CHECKPOINT, Wait, wall_now};
 const CHECK_YIELDS_AFTER: Duration = Duration::from_millis(200);
 
 const BEHIND_AFTER_MS: i64 = 50;
-/// On a backlog, a batch is given this long to fill, since a longer one coalesces more.
+/// On a backlog, a batch that gains by it is given this long to fill.
 const LINGER: Duration = Duration::from_millis(150);
 
 /// A commit, or a check of the checkpoint, that Redis has not yet answered.
@@ -51,26 +50,6 @@ pub struct Cut {
     pub serves: Name,
     /// The records that it writes, by sink.
     pub written: Vec<u64>,
-}
-
-/// The reading of dead letters for a replay.
-#[derive(Default)]
-pub struct Replay {
-    pub queue: VecDeque<(String, DeadLetter)>,
-    /// The last entry looked at, and the request that has been read to its end.
-    cursor: Option<String>,
-    finished: Option<String>,
-    /// Whether entries have been found that no confirmed commit has replayed.
-    is_wanted: bool,
-    /// A replay goes before new records, which might need the room that it makes.
-    pub is_unfinished: bool,
-    page: Option<Pending<(String, Vec<crate::redis::Entry>)>>,
-}
-
-impl Replay {
-    pub fn needs_a_page(&self) -> bool {
-        self.is_unfinished && self.page.is_none()
-    }
 }
 
 /// The stalls that a session finds by itself.
@@ -237,16 +216,7 @@ impl<'a> Session<'a> {
             self.engine.close();
         }
         self.fetch_dead_letters();
-        let waits_for_room = || {
-            process
-                .status
-                .longest_wait(task)
-                .is_some_and(|(_, trouble)| trouble.setting.as_deref() == Some(crate::redis::MAX_ENTRIES))
-        };
-        if self.replay.is_wanted
-            && self.flight.as_ref().is_some_and(|flight| flight.began.elapsed().as_secs() > 0)
-            && waits_for_room()
-        {
+        if self.is_in_the_way_of_replay() {
             return Err(Ending::InTheWay);
         }
 
@@ -272,6 +242,7 @@ impl<'a> Session<'a> {
         }
         let lingers = pause == Pause::Yielded
             && !is_urgent
+            && self.engine.gains_by_waiting()
             && self.is_behind()
             && self.deadline.has_been_due_for() < LINGER.min(self.plan.spec.checkpoint.interval.0);
         if self.flight.is_none() && !self.engine.is_mid_batch() && !(wants_commit && lingers) {
@@ -429,48 +400,6 @@ impl<'a> Session<'a> {
                 .await
         };
         self.lookup = Some((node, self.process.spawn(look_up)));
-    }
-
-    fn fetch_dead_letters(&mut self) {
-        let replay = &mut self.replay;
-        if !replay.queue.is_empty() || replay.page.is_some() {
-            return;
-        }
-        replay.is_unfinished = false;
-        let Some(until) =
-            self.process.replay_until.lock().clone().filter(|until| replay.finished.as_ref() != Some(until))
-        else {
-            return;
-        };
-        let (task, after, limit) = (self.control.task, replay.cursor.clone(), home_limit(&self.plan));
-        let fetch = |process: Arc<Process>| async move {
-            let page = process
-                .servers
-                .home
-                .dead_letters(
-                    &process.status.wait(CHECKPOINT, Some(task)),
-                    limit,
-                    after.as_deref(),
-                    &until,
-                    200,
-                )
-                .await;
-            (until, page)
-        };
-        (replay.page, replay.is_unfinished) = (Some(self.process.spawn(fetch)), true);
-    }
-
-    fn take_dead_letters(&mut self, until: String, page: Vec<crate::redis::Entry>) {
-        (self.replay.page, self.replay.is_unfinished) = (None, false);
-        match page.last() {
-            Some((id, _)) => (self.replay.cursor, self.replay.is_unfinished) = (Some(id.clone()), true),
-            None => self.replay.finished = Some(until),
-        }
-        let own = page.into_iter().filter_map(|(id, letter)| {
-            Some((id, letter.ok().filter(|letter| letter.task == self.control.task)?))
-        });
-        self.replay.queue.extend(own);
-        self.replay.is_wanted |= !self.replay.queue.is_empty();
     }
 
     fn ending(&self, memory: &Memory) -> Ending {

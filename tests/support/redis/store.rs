@@ -65,8 +65,10 @@ pub trait Store {
 
     fn hash(&self, key: &str) -> BTreeMap<String, String> {
         let raw: BTreeMap<Vec<u8>, Vec<u8>> = self.query(&["HGETALL", key]);
-let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap_or_else(|binary| binary.as_bytes().escape_ascii().to_string());
-raw.into_iter().map(|(field, value)| (text(field), text(value))).collect()
+        let text = |bytes: Vec<u8>| {
+            String::from_utf8(bytes).unwrap_or_else(|binary| binary.as_bytes().escape_ascii().to_string())
+        };
+        raw.into_iter().map(|(field, value)| (text(field), text(value))).collect()
     }
 
     /// The keys that match a glob, sorted.
