@@ -11,7 +11,7 @@ use crate::support::*;
 
 pub enum Deployment {
     /// The pipeline connects through the proxy.
-    Standalone(Redis, Proxy),
+    Standalone(Box<Redis>, Proxy),
     Sentinel(Sentinel),
     Cluster(Cluster),
 }
@@ -20,7 +20,7 @@ impl Deployment {
     pub fn standalone() -> Deployment {
         let redis = Redis::start();
         let proxy = Proxy::to(&redis.address());
-        Deployment::Standalone(redis, proxy)
+        Deployment::Standalone(redis.into(), proxy)
     }
 
     /// Slow to fail over by itself, as is the Cluster, so that a short freeze is only a freeze.

@@ -113,11 +113,6 @@ impl Proxy {
         self.state.lock().planned.push_back((marker.into(), loss));
     }
 
-    /// Closes the open connections; new ones are served.
-    pub fn cut_all(&self) {
-        self.state.lock().open().for_each(|flow| flow.close());
-    }
-
     /// Connections passed on since the start.
     pub fn accepted(&self) -> usize {
         self.state.lock().flows.len()

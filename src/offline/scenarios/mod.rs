@@ -36,6 +36,7 @@ fn at(key: &str, time: i64) -> Step {
 }
 
 type Hash = BTreeMap<Vec<u8>, Vec<u8>>;
+type Checkpoints = BTreeMap<TaskId, (NextOffset, Hash)>;
 
 struct Scenario {
     setup: Rc<Setup>,
@@ -83,12 +84,8 @@ impl Scenario {
         engine
     }
 
-    fn play(
-        &self,
-        steps: &[Step],
-        restores: bool,
-    ) -> (Vec<(String, Value)>, BTreeMap<TaskId, (NextOffset, Hash)>) {
-        let mut stored: BTreeMap<TaskId, (NextOffset, Hash)> = BTreeMap::new();
+    fn play(&self, steps: &[Step], restores: bool) -> (Vec<(String, Value)>, Checkpoints) {
+        let mut stored: Checkpoints = BTreeMap::new();
         let mut driver = Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START));
         driver.on_commit = Some(Box::new(|task, progress, now| {
             let (position, hash) = stored.entry(task).or_default();
