@@ -43,7 +43,7 @@ impl Redis {
                 Request::new("INFO"),
                 config("maxmemory-policy"),
                 config("timeout"),
-                Request::new("CLUSTER").arg("KEYSLOT").arg("a"),
+                Request::new("CLUSTER").arg("SLOTS"),
             ];
             // A proxy may hang up on a command that it does not know.
             let is_plain = self.spec.delivery == Delivery::AtLeastOnce;
@@ -53,7 +53,7 @@ impl Redis {
                 replies => Reply::List(replies.unwrap_or_default()),
             };
             if !self.spec.is_cluster()
-                && (replies.item(3).integer().is_some()
+                && (matches!(replies.item(3), Reply::List(_))
                     || replies.item(0).info("cluster_enabled") == Some("1"))
             {
                 return Err(Trouble::new(pool.what.clone(), IS_A_CLUSTER_NODE).refusal());
