@@ -85,17 +85,20 @@ fn show_progress(status: Arc<Status>) {
         ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
     });
     std::thread::spawn(move || {
-        let mut first_offsets = std::collections::BTreeMap::new();
+        // What each task had left when it was first seen. Records that arrive later are not waited for.
+        let mut backlogs = std::collections::BTreeMap::new();
         while !bar.is_finished() {
-            let report = status.report();
-            let done = report.tasks.iter().filter_map(|task| {
-                Some(task.offset?.0 - *first_offsets.entry(task.task).or_insert(task.offset?.0))
-            });
-            let done = done.sum::<i64>().max(0) as u64;
+            let (mut done, mut left) = (0, 0);
+            for task in status.report().tasks {
+                let Some((offset, end)) = task.offset.zip(task.end) else { continue };
+                let (first, end) = *backlogs.entry(task.task).or_insert((offset.0, end.0));
+                done += (offset.0 - first).max(0) as u64;
+                left += (end - offset.0).max(0) as u64;
+            }
             if done == 0 {
                 bar.reset_eta();
             }
-            bar.set_length(done + report.lag);
+            bar.set_length(done + left);
             bar.set_position(done);
             bar.set_message(indicatif::HumanCount(bar.per_sec() as u64).to_string());
             std::thread::sleep(Duration::from_millis(100));
