@@ -7,8 +7,8 @@ from .flink import Flink
 from .job import Job
 from .rig import FLINK, Figures, Rig
 
-SETTLING_SECONDS = 1
-IDLE_SECONDS = 4
+SETTLING_SECONDS = 3
+IDLE_SECONDS = 5
 
 
 def startup(rig: Rig, job: Job, contender: str) -> Figures:

@@ -150,7 +150,7 @@ async fn ask_for_replay(plan: &Plan) -> anyhow::Result<(usize, Option<(String, R
     let look = |(id, letter): Entry| {
         count += 1;
         match letter {
-            Ok(letter) if plan.entry(letter.task.topic).is_some() => drop(stages.insert(letter.stage)),
+            Ok(letter) if plan.topics().contains(&letter.task.topic) => drop(stages.insert(letter.stage)),
             Ok(letter) => {
                 orphan = Some(format!(
                     "those of stage {} belong to {}, which is no longer read; purge them with --stage",

@@ -18,9 +18,6 @@ use std::io::{IsTerminal, Write};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-#[cfg(test)]
-pub use demo::child::{Child, redis_server};
-
 use crate::config::Problems;
 use crate::runtime::{Exit, Fatal};
 

@@ -47,7 +47,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     };
     block_on(async {
         let admin = Admin::connect(&plan).await?;
-        let topics = admin.check_reset(args.force).await?;
+        admin.check_reset(args.force).await?;
         let adds_up =
             |kind: &Kind| matches!(kind, Kind::Kafka(_) | Kind::Redis { write: Sink::Commands(_), .. });
         for sink in plan
@@ -70,6 +70,8 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             );
         }
         confirm(&question, args.yes)?;
+        // A process may have started while the question stood.
+        let topics = admin.check_reset(args.force).await?;
         Ok(writeln!(std::io::stdout(), "{}", admin.reset(&topics, &reset).await?)?)
     })?
 }

@@ -204,9 +204,13 @@ impl Plan {
         self.nodes.iter().flat_map(Node::topics).collect()
     }
 
-    /// The node at which a topic's tasks start.
-    pub fn entry(&self, topic: Name) -> Option<NodeId> {
-        self.nodes.iter().position(|node| node.topics().contains(&topic))
+    /// The node at which the tasks of one of [`Self::topics`] start.
+    pub fn entry(&self, topic: Name) -> NodeId {
+        self.nodes.iter().position(|node| node.topics().contains(&topic)).unwrap_or_default()
+    }
+
+    pub fn first_node(&self, topic: Name) -> &Node {
+        &self.nodes[self.entry(topic)]
     }
 
     /// The nodes that run in the tasks which start at `entry`, in order.
@@ -216,8 +220,7 @@ impl Plan {
 
     /// The topics in whose tasks a node runs.
     pub fn host_topics(&self, node: NodeId) -> Vec<Name> {
-        let hosts =
-            |topic: &Name| self.entry(*topic).is_some_and(|entry| self.local_nodes(entry).contains(&node));
+        let hosts = |topic: &Name| self.local_nodes(self.entry(*topic)).contains(&node);
         self.topics().into_iter().filter(hosts).collect()
     }
 

@@ -65,7 +65,8 @@ impl Engine {
 
     /// Whether a longer batch would cost less for each record, and not only come later.
     pub fn gains_by_waiting(&self) -> bool {
-        self.effects.redis.iter().any(Commands::coalesces) || self.load().rekeyed > 0
+        let load = self.load();
+        self.effects.redis.iter().any(Commands::coalesces) || load.rekeyed + load.entries > 0
     }
 
     /// Makes room in a batch that has replaced most of its own writes.

@@ -1,5 +1,6 @@
 //! Runs what time has made due: timers, windows and expiry, one at a time.
 
+use super::keyed::Due;
 use super::phases::Parked;
 use super::script::Function;
 use super::window::Fold;
@@ -11,11 +12,13 @@ use crate::model::dead_letter::{Failed, Resume};
 use crate::model::{EventTime, Meta, Name, WallTime};
 
 impl Engine {
+    #[inline]
     pub(super) fn clock_of(&self, id: NodeId) -> Clock {
         self.setup.plan.nodes[id].keying.as_ref().map_or(Clock::Event, |keying| keying.clock)
     }
 
     /// The time up to which a keyed stage's timers or windows are due.
+    #[inline]
     pub(super) fn stage_clock(&self, id: NodeId) -> EventTime {
         let slot = &self.slots[id];
         let time = match (self.clock_of(id), &slot.state) {
@@ -35,9 +38,17 @@ impl Engine {
     }
 
     /// Fires one timer or closes one window; or, with none due, passes the watermark to the next phase.
+    #[inline]
     pub(super) fn run_due(&mut self, setup: &Setup, index: usize) -> bool {
         for at in 0..self.phases.list[index].keyed.len() {
-            if self.fire(setup, self.phases.list[index].keyed[at]) {
+            let id = self.phases.list[index].keyed[at];
+            let clock = self.stage_clock(id);
+            let is_due = match &mut self.slots[id].state {
+                State::Keyed(keyed) => keyed.is_due(clock),
+                State::Window(windows) => windows.is_due(clock, self.now),
+                _ => false,
+            };
+            if is_due && self.fire(setup, id, clock) {
                 return true;
             }
         }
@@ -59,8 +70,9 @@ impl Engine {
         true
     }
 
-    fn fire(&mut self, setup: &Setup, id: NodeId) -> bool {
-        let (clock, is_event) = (self.stage_clock(id), self.clock_of(id) == Clock::Event);
+    #[inline(never)]
+    fn fire(&mut self, setup: &Setup, id: NodeId, clock: EventTime) -> bool {
+        let is_event = self.clock_of(id) == Clock::Event;
         let slot = &mut self.slots[id];
         // What a stage makes at `time` is not late for windows that end after it.
         let settled = self.phases.list[slot.phase].settled;
@@ -68,8 +80,8 @@ impl Engine {
         match &mut slot.state {
             State::Keyed(keyed) => {
                 let Some(due) = keyed.take_due(clock, &mut self.changes) else { return false };
-                let Some((key, name, time, runaway)) = due else {
-                    slot.counts.expired += 1;
+                let Due::Timer { key, name, time, is_runaway } = due else {
+                    slot.counts.expired += u64::from(matches!(due, Due::Expiry));
                     return true;
                 };
                 let meta = Meta::made(self.task, &key, time, stamp(time.0));
@@ -78,7 +90,7 @@ impl Engine {
                     payload: name.to_vec(),
                     resume: Resume::Timer { key: key.clone(), time },
                 };
-                if runaway {
+                if is_runaway {
                     self.fail(
                         setup,
                         id,
@@ -98,9 +110,6 @@ impl Engine {
                 }
             }
             State::Window(windows) => {
-                if !windows.is_due(clock, self.now) {
-                    return false;
-                }
                 let Some(fold) = Fold::of(setup, id, self.task, self.now) else { return false };
                 slot.outcome.clear();
                 if let Some((key, time)) = windows.fire(&fold, clock, &mut slot.outcome, &mut self.changes) {
@@ -114,6 +123,7 @@ impl Engine {
     }
 
     /// Time moves only as far as what the stage holds once everything before it has been closed.
+    #[inline]
     pub(super) fn close_next(&mut self) -> bool {
         let Some(id) = self
             .phases

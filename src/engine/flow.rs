@@ -8,7 +8,7 @@ use crate::config::spec::{Clock, OnError};
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::Failed;
 use crate::model::record::Record;
-use crate::model::{EventTime, Key, Meta, Name};
+use crate::model::{EventTime, Meta, Name};
 
 const MAX_KEY_BYTES: usize = 64 << 10;
 
@@ -50,7 +50,7 @@ impl Engine {
             ..=MAX_KEY_BYTES => Ok(()),
             _ => Err("the key is longer than 64KiB".into()),
         });
-        let meta = Meta { key: Some(Key::from_slice(&key)), ..record.meta.clone() };
+        let meta = record.meta.with_key(&key);
         self.key_buffer = key;
         match (rendered, &mut self.slots[id].state) {
             (Err(why), _) => {
@@ -58,7 +58,11 @@ impl Engine {
                 self.fail(setup, id, format!("key_by: {why}"), || Failed::record(input.label, record));
             }
             (Ok(()), State::Remote(sender)) => {
-                sender.push(input.label, &meta, record.doc);
+                // A record that may come out as late must come out whole.
+                let is_consumed = setup.plan.nodes[id].outputs.len() == 1 && meta.time >= meta.stamp;
+                let fold = Fold::of(setup, id, self.task, self.now).filter(|_| is_consumed);
+                let is_trimmed = fold.is_some_and(|fold| fold.trim(record.doc, &mut self.trimmed));
+                sender.push(input.label, &meta, if is_trimmed { &self.trimmed } else { record.doc });
                 self.slots[id].streak = 0;
             }
             (Ok(()), _) => self.run(setup, id, input.label, Record { meta: &meta, ..record }),
@@ -130,11 +134,12 @@ impl Engine {
             self.allowance.bytes = self.allowance.bytes.saturating_sub(extra.doc.text().len());
         }
         self.charge(id);
-        if self.settle(setup, id, done, failed) {
+        if self.settle(setup, id, done, failed) && !self.slots[id].outcome.records().is_empty() {
             self.emit_outcome(setup, id, meta);
         }
     }
 
+    #[inline(never)]
     fn run_window(&mut self, setup: &Setup, id: NodeId, from: Name, record: Record) {
         let node = &setup.plan.nodes[id];
         let (now, task) = (self.now, self.task);
@@ -151,6 +156,10 @@ impl Engine {
         self.charge(id);
         let is_late = matches!(added, Ok(Added::Late));
         if !self.settle(setup, id, added.map(drop), || Failed::record(from, record)) {
+            return;
+        }
+        let outcome = &self.slots[id].outcome;
+        if !is_late && outcome.records().is_empty() && outcome.failures.is_empty() {
             return;
         }
         if !is_late {
@@ -241,6 +250,8 @@ impl Engine {
         let (node, slot) = (&setup.plan.nodes[id], &mut self.slots[id]);
         match node.on_error {
             OnError::Skip => slot.counts.drop(Dropped::Skipped),
+            // The process ends at the first failure, though records that were being looked up go on.
+            OnError::Exit if matches!(self.stop, Some(Stop::Error { .. })) => {}
             OnError::Exit => {
                 self.stop = Some(Stop::Error { stage: node.name, origin: failed().origin, error })
             }

@@ -25,6 +25,8 @@ pub struct KeyTable<T> {
     index: HashTable<(u32, Id)>,
     hasher: DefaultHashBuilder,
     agenda: BTreeSet<(i64, Id)>,
+    /// The agenda's first time, which is asked for after every record.
+    earliest: i64,
     /// The entries due at one time, last key first. Keys break ties, so a replay keeps the order.
     firing: (i64, Vec<Id>),
     dirty: Vec<Id>,
@@ -38,6 +40,7 @@ impl<T> Default for KeyTable<T> {
             index: HashTable::new(),
             hasher: DefaultHashBuilder::default(),
             agenda: BTreeSet::new(),
+            earliest: NEVER,
             firing: (NEVER, Vec::new()),
             dirty: Vec::new(),
             key_bytes: 0,
@@ -59,6 +62,7 @@ impl<T: Default> KeyTable<T> {
         self.entries.len() * (size_of::<Entry<T>>() + 48) + self.key_bytes
     }
 
+    #[inline]
     pub fn find(&self, key: &[u8]) -> Option<Id> {
         let hash = self.hasher.hash_one(key) as u32;
         self.index
@@ -68,8 +72,12 @@ impl<T: Default> KeyTable<T> {
 
     pub fn insert(&mut self, key: &[u8]) -> Id {
         let hash = self.hasher.hash_one(key) as u32;
-        let id = self.entries.insert(Entry { key: key.into(), value: T::default(), due: NEVER, dirty: false })
-            as Id;
+        let id = self.entries.insert(Entry {
+            key: Key::from_slice(key),
+            value: T::default(),
+            due: NEVER,
+            dirty: false,
+        }) as Id;
         self.index.insert_unique(widen(hash), (hash, id), |(hash, _)| widen(*hash));
         self.key_bytes += key.len();
         id
@@ -113,10 +121,25 @@ impl<T: Default> KeyTable<T> {
                 self.firing.1.clear();
             }
         }
+        self.earliest = self.agenda.first().map_or(NEVER, |(due, _)| *due);
+    }
+
+    /// Like [`Self::schedule`], but an entry keeps an earlier place, and so may be due for nothing.
+    /// A timer that every record pushes back then costs one move, not one for each.
+    #[inline]
+    pub fn schedule_by(&mut self, id: Id, due: Option<i64>) {
+        if due.is_none_or(|due| due < self[id].due) {
+            self.schedule(id, due);
+        }
+    }
+
+    #[inline]
+    pub fn is_due(&self, clock: i64) -> bool {
+        self.earliest <= clock
     }
 
     pub fn nth_due(&self, nth: usize) -> Option<i64> {
-        if nth == 0 { self.agenda.first() } else { self.agenda.iter().nth(nth) }.map(|(due, _)| *due)
+        self.agenda.iter().nth(nth).map(|(due, _)| *due)
     }
 
     /// The first entry by time and then key that is due by `clock`. It stays first until it is
@@ -142,6 +165,7 @@ impl<T: Default> KeyTable<T> {
     }
 
     /// Notes that an entry must be written, and tells whether that is news.
+    #[inline]
     pub fn touch(&mut self, id: Id) -> bool {
         let is_news = !std::mem::replace(&mut self[id].dirty, true);
         if is_news {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::batch::Load;
 use super::key_table::{Id, KeyTable};
 use super::script::{Call, MAX_TIMERS, Outcome, Script};
@@ -14,11 +16,14 @@ use crate::model::{EventTime, Key, Name};
 /// How many of one key's timers may fire in a row with time standing still.
 const MAX_FIRINGS_AT_ONCE: usize = 2 * MAX_TIMERS;
 
+/// By time. Most keys have one.
+type Timers = SmallVec<[(EventTime, Key); 1]>;
+
 #[derive(Default)]
 struct KeyState {
     /// JSON, or empty.
     state: Box<[u8]>,
-    timers: Vec<(EventTime, Key)>,
+    timers: Timers,
     changed_at: i64,
     is_stored: bool,
 }
@@ -29,8 +34,19 @@ impl KeyState {
     }
 }
 
-/// A timer that has been used up: its key, name and time, and whether it is part of an endless chain.
-type Fired = (Key, Key, EventTime, bool);
+pub enum Due {
+    /// A timer, now used up.
+    Timer {
+        key: Key,
+        name: Key,
+        time: EventTime,
+        /// Whether it is part of an endless chain.
+        is_runaway: bool,
+    },
+    Expiry,
+    /// A key whose timer or expiry had been pushed back.
+    Nothing,
+}
 
 pub struct Keyed {
     prefix: Vec<u8>,
@@ -70,6 +86,11 @@ impl Keyed {
         self.table.nth_due(nth)
     }
 
+    #[inline]
+    pub fn is_due(&self, clock: EventTime) -> bool {
+        self.table.is_due(clock.0)
+    }
+
     pub fn latest_timer(&self) -> Option<EventTime> {
         self.table.iter().flat_map(|(_, entry)| &entry.value.timers).map(|(time, _)| *time).max()
     }
@@ -89,35 +110,41 @@ impl Keyed {
         // A late record must not make state that has already expired.
         let time = call.time.max(call.meta.stamp);
         script.call(&Call { state: Some(&old.state), ..call }, outcome)?;
-        let state =
-            Some(outcome.state.text()).filter(|new| outcome.state_touched && !new.iter().eq(&*old.state));
+        let state = Some(outcome.state.text()).filter(|new| outcome.state_touched && **new != *old.state);
         let timers = (!outcome.timers.is_empty()).then(|| {
-            let mut timers = old.timers.clone();
+            let mut timers = SmallVec::<[(EventTime, &[u8]); 4]>::new();
+            old.timers.iter().for_each(|(time, name)| timers.push((*time, name)));
             for (name, when) in &outcome.timers {
-                timers.retain(|(_, known)| known != name);
-                timers.extend(when.map(|when| (when, name.clone())));
+                timers.retain(|(_, known)| **known != **name);
+                timers.extend(when.map(|when| (when, &**name)));
             }
-            timers.sort();
-            timers.shrink_to_fit();
+            timers.sort_unstable();
             timers
         });
-        let timers = timers.filter(|timers| *timers != old.timers);
+        let timers = timers
+            .filter(|new| !old.timers.iter().map(|(time, name)| (*time, &**name)).eq(new.iter().copied()));
         if timers.as_ref().is_some_and(|timers| timers.len() > MAX_TIMERS) {
             return Err(format!("one key may have at most {MAX_TIMERS} timers"));
         }
-        if state.is_some() || timers.is_some() {
-            let id = found.unwrap_or_else(|| self.table.insert(key));
-            self.change(id, |value| {
-                if let Some(state) = state {
-                    value.state = state.into();
-                    value.changed_at = value.changed_at.max(time.0);
-                }
-                if let Some(timers) = timers {
-                    value.timers = timers;
-                }
-            });
-            self.file(id, changes);
+        if state.is_none() && timers.is_none() {
+            return Ok(());
         }
+        let timers: Option<Timers> =
+            timers.map(|timers| timers.iter().map(|(time, name)| (*time, Key::from_slice(name))).collect());
+        let id = found.unwrap_or_else(|| self.table.insert(key));
+        self.change(id, |value| {
+            if let Some(state) = state {
+                match value.state.len() == state.len() {
+                    true => value.state.copy_from_slice(state),
+                    false => value.state = state.into(),
+                }
+                value.changed_at = value.changed_at.max(time.0);
+            }
+            if let Some(timers) = timers {
+                value.timers = timers;
+            }
+        });
+        self.file(id, changes);
         Ok(())
     }
 
@@ -141,20 +168,26 @@ impl Keyed {
                 changes.delete(&[&self.prefix, b"k", &entry.key]);
             }
         } else {
-            let due =
-                value.timers.first().map(|(time, _)| time.0).or(self.ttl.map(|ttl| value.changed_at + ttl));
-            self.table.schedule(id, due);
+            self.table.schedule_by(id, self.due(id));
         }
     }
 
-    /// Uses up the first thing due: a timer, which is given back, or a key's expiry. After a timer
-    /// has been run, call [`Self::tidy`].
-    pub fn take_due(&mut self, clock: EventTime, changes: &mut Changes) -> Option<Option<Fired>> {
-        let (_, id) = self.table.first_due(clock.0)?;
+    fn due(&self, id: Id) -> Option<i64> {
+        let value = &self.table[id].value;
+        value.timers.first().map(|(time, _)| time.0).or(self.ttl.map(|ttl| value.changed_at + ttl))
+    }
+
+    /// Uses up the first thing due. After a timer has been run, call [`Self::tidy`].
+    pub fn take_due(&mut self, clock: EventTime, changes: &mut Changes) -> Option<Due> {
+        let (filed_at, id) = self.table.first_due(clock.0)?;
+        if self.due(id) != Some(filed_at) {
+            self.table.schedule(id, self.due(id));
+            return Some(Due::Nothing);
+        }
         if self.table[id].value.timers.is_empty() {
             self.change(id, |value| value.state = Box::default());
             self.file(id, changes);
-            return Some(None);
+            return Some(Due::Expiry);
         }
         let (time, name) = self.change(id, |value| value.timers.remove(0));
         let key = self.table[id].key.clone();
@@ -163,7 +196,7 @@ impl Keyed {
             (*last_key, *latest, *count) = (key.clone(), time, 0);
         }
         *count += 1;
-        Some(Some((key, name, time, *count > MAX_FIRINGS_AT_ONCE)))
+        Some(Due::Timer { key, name, time, is_runaway: *count > MAX_FIRINGS_AT_ONCE })
     }
 
     pub fn tidy(&mut self, key: &[u8], changes: &mut Changes) {
@@ -172,6 +205,7 @@ impl Keyed {
         }
     }
 
+    #[inline]
     pub fn unwritten(&self) -> Load {
         Load { entries: self.table.touched(), bytes: self.touched_bytes, ..Load::default() }
     }
@@ -199,7 +233,7 @@ impl Keyed {
         let value = KeyState {
             changed_at: reader.time()?,
             state: reader.bytes()?.into(),
-            timers: reader.list(|reader| Ok((EventTime(reader.time()?), reader.bytes()?.into())))?,
+            timers: reader.list(|reader| Ok((EventTime(reader.time()?), reader.bytes()?.into())))?.into(),
             is_stored: true,
         };
         // A scan of a hash may give a field twice.

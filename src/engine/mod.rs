@@ -123,6 +123,7 @@ pub struct Engine {
     allowance: script::Allowance,
     lap: u64,
     scratch: Doc,
+    trimmed: Doc,
     key_buffer: Vec<u8>,
     stop: Option<Stop>,
     warnings: BTreeSet<String>,
@@ -132,7 +133,7 @@ impl Engine {
     /// `task.topic` must be one of the plan's topics. Stored state goes in through [`Self::restore`].
     pub fn new(setup: Rc<Setup>, task: TaskId, partitions: &Partitions, now: WallTime) -> Self {
         let plan = &setup.plan;
-        let entry = plan.entry(task.topic).unwrap_or_default();
+        let entry = plan.entry(task.topic);
         let local = plan.local_nodes(entry);
         let mut slots: Vec<_> = plan.nodes.iter().map(|_| Slot::default()).collect();
         let keyed: Vec<_> = local.iter().copied().filter(|id| plan.nodes[*id].keying.is_some()).collect();
@@ -177,6 +178,7 @@ impl Engine {
             last_cut: batch::LastCut::default(),
             allowance: script::Allowance::default(),
             scratch: Doc::default(),
+            trimmed: Doc::default(),
             key_buffer: Vec::new(),
             stop: None,
             warnings: BTreeSet::new(),
@@ -278,10 +280,7 @@ impl Engine {
     pub fn expect_senders(&mut self, partitions: &Partitions) {
         if let Input::Rekeyed(receiver) = &mut self.input {
             let topics = self.setup.plan.sender_topics(self.entry);
-            let tasks = |topic: Name| {
-                (0..partitions.get(&topic).copied().unwrap_or(0))
-                    .map(move |partition| TaskId { topic, partition })
-            };
+            let tasks = |topic| TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize));
             receiver.expect(topics.into_iter().flat_map(tasks), self.now);
         }
     }

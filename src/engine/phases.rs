@@ -161,6 +161,7 @@ impl Engine {
     }
 
     /// Moves the first phase that has a queue on by one step.
+    #[inline(never)]
     fn drain(&mut self, setup: &Setup) -> Work {
         let has_records =
             |phase: &Phase| phase.queue.iter().any(|parked| matches!(parked, Parked::Record(_)));

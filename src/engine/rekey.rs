@@ -1,14 +1,14 @@
 //! Both ends of a re-key topic.
 //!
 //! One Kafka record carries a run of records from one commit of one sender, then that sender's
-//! watermark. The receiver keeps each sender's highest (tag, index), and so drops every repeat.
+//! watermark. The receiver keeps its place in each of a sender's epochs, and so drops every repeat.
 
 use std::collections::BTreeMap;
 
 use crate::model::commands::Author;
 use crate::model::effects::Message;
 use crate::model::json::Doc;
-use crate::model::outbox::Tag;
+use crate::model::outbox::{EPOCHS_KEPT, Epoch, Tag};
 use crate::model::record::{Fetched, Headers};
 use crate::model::wire::{self, FORMAT, Put, Reader, Unreadable};
 use crate::model::{EventTime, Meta, Name, NextOffset, Origin, TaskId, WallTime};
@@ -105,7 +105,7 @@ impl Sender {
                 value.uint(index);
                 value.int(if number == total { watermark.0 } else { EventTime::DAWN.0 });
                 value.bytes(&run.items);
-                wire::seal(&mut value, 0);
+                wire::seal(&mut value);
                 index += run.count;
                 messages.push(Message {
                     author: Author { sink: stage, origin: Origin { task, offset: None }, order: 0 },
@@ -123,20 +123,35 @@ impl Sender {
     }
 }
 
+/// A commit, and the index of an item among those that it sent to this partition.
+type Place = (Tag, u64);
+
 struct Known {
-    /// The first item that has not been taken.
-    next: (Tag, u64),
+    /// For each of the latest epochs, newest first: the first item that has not been taken.
+    places: Vec<Place>,
     watermark: EventTime,
     heard: WallTime,
     /// A sender that the pipeline no longer has holds no watermark back.
     expected: bool,
 }
 
+impl Known {
+    /// Gives `None` for an epoch that is older than all that are kept.
+    fn place_in(&mut self, epoch: Epoch) -> Option<&mut Place> {
+        let at = self.places.iter().take_while(|(tag, _)| tag.epoch > epoch).count();
+        if self.places.get(at).is_none_or(|(tag, _)| tag.epoch != epoch) {
+            self.places.insert(at, (Tag { epoch, sequence: 0 }, 0));
+            self.places.truncate(EPOCHS_KEPT);
+        }
+        self.places.get_mut(at)
+    }
+}
+
 /// The Kafka record being worked through. A commit may fall between its items: the position then
 /// stays before it, and after a restore the tags skip what was done.
 struct Open {
     sender: TaskId,
-    at: (Tag, u64),
+    at: Place,
     watermark: EventTime,
     items: Vec<u8>,
     read: usize,
@@ -169,7 +184,7 @@ impl Default for Receiver {
 
 impl Receiver {
     fn known(&mut self, sender: TaskId, now: WallTime) -> &mut Known {
-        let new = Known { next: Default::default(), watermark: EventTime::DAWN, heard: now, expected: false };
+        let new = Known { places: Vec::new(), watermark: EventTime::DAWN, heard: now, expected: false };
         self.senders.entry(sender).or_insert(new)
     }
 
@@ -219,10 +234,10 @@ impl Receiver {
             let text = reader.bytes()?;
             self.last_names = (from, meta.origin.task.topic);
             open.read = open.items.len() - reader.left();
-            let is_new = open.at >= known.next;
+            let next = known.place_in(open.at.0.epoch).filter(|next| open.at >= **next);
             open.at.1 = open.at.1.saturating_add(1);
-            if is_new {
-                known.next = open.at;
+            if let Some(next) = next {
+                *next = open.at;
                 doc.parse_stored(text).map_err(|_| Unreadable::Damaged("a record is not JSON"))?;
                 return Ok(Some(Next::Item(from, meta)));
             }
@@ -237,12 +252,17 @@ impl Receiver {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         out.int(self.watermark.0);
-        out.count(self.senders.len());
+        // One row for each epoch. A sender that has sent no record yet has the epoch 0.
+        out.count(self.senders.values().map(|known| known.places.len().max(1)).sum());
         for (sender, known) in &self.senders {
-            sender.write(out);
-            known.next.0.write(out);
-            out.uint(known.next.1);
-            out.int(known.watermark.0);
+            for (tag, index) in
+                known.places.iter().copied().chain(known.places.is_empty().then(Place::default))
+            {
+                sender.write(out);
+                tag.write(out);
+                out.uint(index);
+                out.int(known.watermark.0);
+            }
         }
     }
 
@@ -250,7 +270,10 @@ impl Receiver {
         self.watermark = EventTime(reader.time()?);
         let read = reader.list(|reader| {
             let known = self.known(TaskId::read(reader)?, now);
-            known.next = (Tag::read(reader)?, reader.uint()?);
+            let stored = (Tag::read(reader)?, reader.uint()?);
+            if let Some(place) = known.place_in(stored.0.epoch) {
+                *place = stored;
+            }
             known.watermark = EventTime(reader.time()?);
             Ok(())
         });

@@ -74,6 +74,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    #[inline]
     pub fn clear(&mut self) {
         self.records.truncate(16);
         self.used = 0;
@@ -82,6 +83,7 @@ impl Outcome {
     }
 
     /// Adds an empty record for the main output.
+    #[inline]
     pub fn add(&mut self) -> &mut Emitted {
         if self.used == self.records.len() {
             self.records.push(Emitted::default());

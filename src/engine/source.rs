@@ -16,6 +16,7 @@ pub struct Decoder<'a> {
 
 impl Decoder<'_> {
     /// Gives `None` for a tombstone that is skipped.
+    #[inline]
     pub fn decode(&self, fetched: &Fetched, stamp: EventTime, doc: &mut Doc) -> Result<Option<Meta>, String> {
         match (fetched.value, self.source.tombstones) {
             (Some(value), _) => self.value(value, doc)?,

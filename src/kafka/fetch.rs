@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rdkafka::bindings as sys;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
@@ -46,9 +47,10 @@ impl Fetcher {
     }
 
     fn client(spec: &spec::Kafka, group: &str, partitions: usize, wait_ms: &str) -> Result<Client, String> {
-        // The limit applies to each partition's queue. A full queue is the backpressure.
+        // The limit applies to each partition's queue. A full queue is the backpressure. Few large fetches
+        // cost the broker less than many small ones, so a queue is let run low first.
         let ahead = (PREFETCH / partitions.max(1)).clamp(16 << 10, 1 << 20);
-        let (ahead_kb, fetch) = ((ahead >> 10).to_string(), (ahead / 2).to_string());
+        let (ahead_kb, fetch) = (((ahead / 2) >> 10).to_string(), ahead.to_string());
         let defaults = [
             // The library wants one in order to assign, though this client never joins.
             ("group.id", group),
@@ -72,8 +74,11 @@ impl Fetcher {
         let consumer: Arc<BaseConsumer<Plain>> =
             Arc::new(consumer.map_err(|error| format!("kafka: {}", describe(&error)))?);
         let polled = consumer.clone();
-        let poll = move || loop {
-            polled.poll(Duration::from_secs(3600));
+        // Closing a client can block, so this thread is the last to let go of it.
+        let poll = move || {
+            while Arc::strong_count(&polled) > 1 {
+                polled.poll(Duration::from_secs(5));
+            }
         };
         std::thread::Builder::new()
             .name("kafka-fetch".into())
@@ -92,7 +97,8 @@ impl Fetcher {
         is_behind: bool,
     ) -> Result<Reader, String> {
         let consumer = if is_behind { &self.busy } else { &self.quiet };
-        let topic = CString::new(task.topic.as_str()).map_err(|error| error.to_string())?;
+        let failed = |why: &str| format!("cannot read {task}: {why}");
+        let topic = CString::new(task.topic.as_str()).map_err(|error| failed(&error.to_string()))?;
         // SAFETY: the client is alive. The callback's pointer stays valid until `Drop` removes the callback.
         let queue = unsafe {
             let queue = sys::rd_kafka_queue_get_partition(
@@ -100,7 +106,7 @@ impl Fetcher {
                 topic.as_ptr(),
                 task.partition,
             );
-            let queue = NonNull::new(queue).ok_or("the partition has no queue")?;
+            let queue = NonNull::new(queue).ok_or_else(|| failed("the partition has no queue"))?;
             sys::rd_kafka_queue_forward(queue.as_ptr(), null_mut());
             sys::rd_kafka_queue_cb_event_enable(
                 queue.as_ptr(),
@@ -125,7 +131,7 @@ impl Fetcher {
         assigned
             .and_then(|()| consumer.incremental_assign(&list))
             .map(|()| reader)
-            .map_err(|error| describe(&error))
+            .map_err(|error| failed(&describe(&error)))
     }
 }
 
@@ -189,27 +195,33 @@ impl Reader {
                 (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), length))
             };
             let fields = &*message;
-            match Code::from(fields.err) {
-                Code::NoError => (self.next.0, self.window.1) = (fields.offset + 1, self.window.1 + 1),
-                Code::PartitionEOF => self.next.0 = self.next.0.max(fields.offset),
-                _ => {}
-            }
-            Some(match Code::from(fields.err) {
-                Code::NoError => Event::Record(Fetched {
+            if fields.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+                (self.next.0, self.window.1) = (fields.offset + 1, self.window.1 + 1);
+                return Some(Event::Record(Fetched {
                     offset: fields.offset,
                     timestamp: Some(sys::rd_kafka_message_timestamp(message, null_mut()))
                         .filter(|time| *time >= 0),
                     key: bytes(fields.key, fields.key_len),
                     value: bytes(fields.payload, fields.len),
                     headers: headers(message),
-                }),
-                Code::PartitionEOF => Event::End(NextOffset(fields.offset)),
+                }));
+            }
+            Some(match Code::from(fields.err) {
+                Code::PartitionEOF => {
+                    self.next.0 = self.next.0.max(fields.offset);
+                    Event::End(NextOffset(fields.offset))
+                }
                 Code::AutoOffsetReset | Code::LogTruncation | Code::OffsetOutOfRange => Event::OutOfRange,
                 _ => Event::Trouble(
                     CStr::from_ptr(sys::rd_kafka_message_errstr(message)).to_string_lossy().into(),
                 ),
             })
         }
+    }
+
+    /// Has [`Self::next`] give the record that it has just given, at `offset`, again.
+    pub fn put_back(&mut self, offset: i64) {
+        (self.taken, self.next) = (self.taken - 1, NextOffset(offset));
     }
 
     fn release(&mut self) {
@@ -238,7 +250,7 @@ impl Reader {
 unsafe fn headers(message: *mut sys::rd_kafka_message_t) -> Headers {
     let mut list = null_mut();
     unsafe {
-        if Code::from(sys::rd_kafka_message_headers(message, &mut list)) != Code::NoError {
+        if sys::rd_kafka_message_headers(message, &mut list) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
             return Headers::default();
         }
         Headers::new((0..sys::rd_kafka_header_cnt(list)).map(|index| {

@@ -1,8 +1,8 @@
 //! The Kafka adapter.
 //!
 //! Membership and fetching use separate clients. The group's client is told that it has taken no
-//! partition, so a rebalance is always answered at once, whatever Redis is doing. Each task then has
-//! the fetching client read its partition from the offset in its checkpoint.
+//! partition, so it stays in the group whatever Redis is doing. Each task then has the
+//! fetching client read its partition from the offset in its checkpoint.
 
 mod client;
 mod fetch;

@@ -27,6 +27,13 @@ pub struct Topic {
     pub leaders: Vec<i32>,
 }
 
+impl Topic {
+    /// Whether this is another topic than the one that had the id `known`, as far as the ids tell.
+    pub fn is_other_than(&self, known: &str) -> bool {
+        !self.id.is_empty() && !known.is_empty() && self.id != known
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Position {
     Earliest,

@@ -14,6 +14,8 @@ pub const MAX_ARGUMENTS: usize = 7_000;
 /// Redis refuses an expiry that overflows; this stays well inside what it takes.
 pub const MAX_TTL: i64 = 1 << 40;
 
+const SETEX: &[u8] = b"\xdb\0\0\0\x05SETEX";
+
 /// Who wrote a command, for its dead letter and for showing writes in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Author {
@@ -30,6 +32,8 @@ struct Entry {
     count: u16,
     chained: bool,
     replaced: bool,
+    /// Whether no command that is sent comes before it on its key.
+    is_first: bool,
     author: Author,
 }
 
@@ -77,14 +81,20 @@ impl<'a> Command<'a> {
         into.extend(self.strings, self.entry.count.into());
     }
 
+    /// The key, the TTL and the value of a `SETEX` that may be sent before the rest of its batch: Redis
+    /// cannot reject it, and nothing comes before it on its key. Each is packed.
+    #[inline]
+    pub fn as_leading_setex(self) -> Option<[&'a [u8]; 3]> {
+        let rest =
+            self.strings.strip_prefix(SETEX).filter(|_| self.entry.is_first && self.entry.count == 4)?;
+        let (key, rest) = packed::split_string(rest)?;
+        let (ttl, value) = packed::split_string(rest)?;
+        is_ttl(ttl.get(packed::HEADER..)).then_some([key, ttl, value])
+    }
+
     /// Whether the key's earlier content no longer matters. A command that Redis would reject
     /// replaces nothing, so its expiry is checked too.
     fn replaces_its_key(self) -> bool {
-        let is_ttl = |word: Option<&[u8]>| {
-            word.is_some_and(|word| {
-                matches!(word, [b'1'..=b'9', ..]) && word.len() < 15 && word.iter().all(u8::is_ascii_digit)
-            })
-        };
         let mut words = self.words();
         match (words.next().unwrap_or_default(), self.entry.count) {
             (b"SETEX", 4) => is_ttl(words.nth(1)),
@@ -99,6 +109,13 @@ impl<'a> Command<'a> {
     }
 }
 
+#[inline]
+fn is_ttl(word: Option<&[u8]>) -> bool {
+    word.is_some_and(|word| {
+        matches!(word, [b'1'..=b'9', ..]) && word.len() < 15 && word.iter().all(u8::is_ascii_digit)
+    })
+}
+
 impl Commands {
     /// An empty batch with room for as much as this one holds.
     pub fn successor(&self) -> Self {
@@ -111,12 +128,22 @@ impl Commands {
     }
 
     /// Starts a command. It counts only after [`Self::keep`].
+    #[inline]
     pub fn begin(&mut self, name: &[u8], author: Author, chained: bool) {
         let start = self.bytes.len();
-        self.entries.push(Entry { start, end: start, count: 0, chained, replaced: false, author });
+        self.entries.push(Entry {
+            start,
+            end: start,
+            count: 0,
+            chained,
+            replaced: false,
+            is_first: false,
+            author,
+        });
         self.word(name);
     }
 
+    #[inline]
     pub fn word(&mut self, word: &[u8]) {
         self.word_with(|out| out.extend_from_slice(word));
     }
@@ -148,17 +175,22 @@ impl Commands {
         }
         for index in self.kept..self.entries.len() {
             self.live += 1;
-            if let Some(replaced) = self.follow(index) {
-                self.entries[replaced].replaced = true;
-                self.live -= 1;
-                self.replaced += 1;
+            match self.follow(index) {
+                None => self.entries[index].is_first = true,
+                Some(before) if command(&self.bytes, &self.entries[index]).replaces_its_key() => {
+                    self.entries[index].is_first = self.entries[before].is_first;
+                    self.entries[before].replaced = true;
+                    self.live -= 1;
+                    self.replaced += 1;
+                }
+                Some(_) => {}
             }
         }
         self.kept = self.entries.len();
         Ok(())
     }
 
-    /// Notes a command as the last on its key, and gives the command that it makes pointless.
+    /// Notes a command as the last on its key, and gives the one before it there.
     fn follow(&mut self, index: usize) -> Option<usize> {
         let at = |index: usize| command(&self.bytes, &self.entries[index]);
         let new = at(index);
@@ -169,10 +201,7 @@ impl Commands {
         let hash = self.hasher.hash_one(key);
         let same = |(known, last): &(u64, u32)| *known == hash && at(*last as usize).key() == key;
         match self.last_on_key.entry(hash, same, |(hash, _)| *hash) {
-            Slot::Occupied(mut slot) => {
-                let before = std::mem::replace(&mut slot.get_mut().1, index as u32);
-                new.replaces_its_key().then_some(before as usize)
-            }
+            Slot::Occupied(mut slot) => Some(std::mem::replace(&mut slot.get_mut().1, index as u32) as usize),
             Slot::Vacant(slot) => {
                 slot.insert((hash, index as u32));
                 None
@@ -274,7 +303,7 @@ fn command<'a>(bytes: &'a [u8], entry: &'a Entry) -> Command<'a> {
 mod tests {
     use super::*;
 
-    fn coalesced(lines: &[&str]) -> Vec<String> {
+    fn batch(lines: &[&str]) -> Commands {
         let mut commands = Commands::default();
         for line in lines {
             let mut words = line.split(' ').map(str::as_bytes);
@@ -284,6 +313,11 @@ mod tests {
             commands.keep().unwrap();
             commands.compact();
         }
+        commands
+    }
+
+    fn coalesced(lines: &[&str]) -> Vec<String> {
+        let commands = batch(lines);
         let show = |c: Command| String::from_utf8(c.words().collect::<Vec<_>>().join(&b' ')).unwrap();
         commands.iter().map(show).collect()
     }
@@ -301,6 +335,23 @@ mod tests {
         {
             assert_eq!(coalesced(&["SET a 1", next]), ["SET a 1", next]);
         }
+    }
+
+    #[test]
+    fn only_a_valid_setex_with_nothing_before_it_on_its_key_may_lead() {
+        let lines = [
+            "INCR a",
+            "INCR a",
+            "SETEX a 5 1",
+            "INCR b",
+            "SETEX b 5 1",
+            "SETEX c 0 1",
+            "SETEX d 5 1",
+            "INCR d",
+        ];
+        let commands = batch(&lines);
+        let leading = commands.iter().filter(|command| command.as_leading_setex().is_some());
+        assert_eq!(leading.map(Command::key).collect::<Vec<_>>(), [b"b", b"d"]);
     }
 
     #[test]

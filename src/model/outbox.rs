@@ -10,7 +10,11 @@ use super::wire::{self, Put, Reader};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Epoch(pub u64);
 
-/// Names one commit of a task. A later commit always has a greater tag.
+/// How many of a sender's epochs a receiver keeps its place in; what is older counts as a repeat. An
+/// earlier epoch can still have news: a failover may lose a later claim, and its owner then goes on.
+pub const EPOCHS_KEPT: usize = 4;
+
+/// Names one commit of a task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag {
     pub epoch: Epoch,
@@ -66,7 +70,7 @@ impl Outbox {
         self.dead.iter().for_each(|letter| letter.write(&mut out));
         out.count(self.replayed.len());
         self.replayed.iter().for_each(|id| out.text(id));
-        wire::seal(&mut out, 0);
+        wire::seal(&mut out);
         out
     }
 

@@ -50,6 +50,7 @@ impl Packed {
     }
 
     /// Adds `count` strings that [`put_string`] wrote.
+    #[inline]
     pub fn extend(&mut self, strings: &[u8], count: u32) {
         self.bytes.extend_from_slice(strings);
         self.items += count;
@@ -78,12 +79,19 @@ pub fn put_string<R>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> R)
     result
 }
 
+/// Splits the first [`put_string`] off, with its header.
+#[inline]
+pub fn split_string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let [_, length @ ..] = bytes.first_chunk::<HEADER>()?;
+    bytes.split_at_checked(HEADER + u32::from_be_bytes(*length) as usize)
+}
+
 /// Reads back a run of [`put_string`]s.
+#[inline]
 pub fn strings(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || {
-        let ([_, length @ ..], rest) = bytes.split_first_chunk::<HEADER>()?;
-        let (string, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        let (string, rest) = split_string(bytes)?;
         bytes = rest;
-        Some(string)
+        Some(&string[HEADER..])
     })
 }

@@ -53,16 +53,24 @@ impl Path {
     }
 
     /// The value, unless it is missing or null.
+    #[inline]
     pub fn present<'a>(&self, doc: &'a Doc) -> Option<Value<'a>> {
         self.find(doc).filter(|value| !value.is_null())
     }
 
+    #[inline]
     pub fn require<'a>(&self, doc: &'a Doc) -> Result<Value<'a>, String> {
-        match self.find(doc) {
-            Some(value) if value.is_null() => Err(format!("the field `{self}` is null")),
-            Some(value) => Ok(value),
-            None => Err(format!("the field `{self}` is missing")),
-        }
+        self.present(doc).ok_or_else(|| self.absence(doc))
+    }
+
+    #[cold]
+    fn absence(&self, doc: &Doc) -> String {
+        format!("the field `{self}` is {}", if self.find(doc).is_some() { "null" } else { "missing" })
+    }
+
+    /// The field of the record that the path starts with, unless it starts otherwise.
+    pub fn top(&self) -> Option<&str> {
+        if let Some(Step::Field(name)) = self.steps.first() { Some(name) } else { None }
     }
 
     /// The path's steps joined by dots, whichever way they were written.

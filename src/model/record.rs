@@ -19,6 +19,11 @@ pub struct TaskId {
 }
 
 impl TaskId {
+    /// The tasks of a topic with this many partitions.
+    pub fn all(topic: Name, partitions: usize) -> impl Iterator<Item = Self> {
+        (0..partitions as i32).map(move |partition| Self { topic, partition })
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         out.text(&self.topic);
         out.int(self.partition.into());
@@ -143,7 +148,19 @@ impl Meta {
     /// For a record that a stage makes by itself: a timer's or a window's.
     pub fn made(task: TaskId, key: &[u8], time: EventTime, stamp: EventTime) -> Self {
         let origin = Origin { task, offset: None };
-        Self { key: Some(key.into()), origin, time, stamp, headers: Headers::default(), deletion: false }
+        Self {
+            key: Some(Key::from_slice(key)),
+            origin,
+            time,
+            stamp,
+            headers: Headers::default(),
+            deletion: false,
+        }
+    }
+
+    #[inline]
+    pub fn with_key(&self, key: &[u8]) -> Self {
+        Self { key: Some(Key::from_slice(key)), headers: self.headers.clone(), ..*self }
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

@@ -54,6 +54,7 @@ pub trait Put {
 }
 
 impl Put for Vec<u8> {
+    #[inline]
     fn uint(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
@@ -62,16 +63,21 @@ impl Put for Vec<u8> {
         self.push(value as u8);
     }
 
+    #[inline]
     fn bytes(&mut self, value: &[u8]) {
         self.count(value.len());
         self.extend_from_slice(value);
     }
 }
 
-/// Appends a checksum of `buffer[from..]`.
-pub fn seal(buffer: &mut Vec<u8>, from: usize) {
-    let sum = crc32fast::hash(&buffer[from..]);
+/// Appends a checksum of all that is there.
+pub fn seal(buffer: &mut Vec<u8>) {
+    let sum = crc32fast::hash(buffer);
     buffer.extend_from_slice(&sum.to_le_bytes());
+}
+
+fn as_text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| Unreadable::Damaged("a name is not text"))
 }
 
 pub struct Reader<'a>(&'a [u8]);
@@ -100,6 +106,7 @@ impl<'a> Reader<'a> {
         self.0.len()
     }
 
+    #[inline]
     pub fn uint(&mut self) -> Result<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
@@ -113,25 +120,30 @@ impl<'a> Reader<'a> {
         Err(Unreadable::Damaged("a number is too long"))
     }
 
+    #[inline]
     pub fn int(&mut self) -> Result<i64> {
         self.uint().map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
     /// A time or a window's number, in the range where arithmetic on it cannot overflow.
+    #[inline]
     pub fn time(&mut self) -> Result<i64> {
         let time = self.int()?;
         let sane = (i64::MIN / 2..1 << 50).contains(&time);
         sane.then_some(time).ok_or(Unreadable::Damaged("a time is out of range"))
     }
 
+    #[inline]
     pub fn partition(&mut self) -> Result<i32> {
         self.int()?.try_into().map_err(|_| Unreadable::Damaged("a partition is out of range"))
     }
 
+    #[inline]
     pub fn flag(&mut self) -> Result<bool> {
         self.uint().map(|value| value != 0)
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = usize::try_from(self.uint()?).map_err(|_| Self::SHORT)?;
         let (value, rest) = self.0.split_at_checked(length).ok_or(Self::SHORT)?;
@@ -140,7 +152,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self) -> Result<&'a str> {
-        str::from_utf8(self.bytes()?).map_err(|_| Unreadable::Damaged("a name is not text"))
+        as_text(self.bytes()?)
     }
 
     pub fn name(&mut self) -> Result<Name> {
@@ -148,10 +160,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a name that is likely to be `last`, without the interner's lock.
+    #[inline]
     pub fn name_like(&mut self, last: Name) -> Result<Name> {
-        self.text().map(|text| if text == &*last { last } else { Name::new(text) })
+        let bytes = self.bytes()?;
+        if bytes == last.as_bytes() { Ok(last) } else { as_text(bytes).map(Name::new) }
     }
 
+    #[inline]
     pub fn maybe(&mut self) -> Result<Option<&'a [u8]>> {
         self.flag()?.then(|| self.bytes()).transpose()
     }

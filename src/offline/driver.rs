@@ -77,10 +77,10 @@ impl<'a> Driver<'a> {
         redis: &'a BTreeMap<String, Json>,
         now: WallTime,
     ) -> Self {
-        let ids = setup.plan.topics().into_iter().flat_map(|topic| {
-            (0..partitions.get(&topic).copied().unwrap_or(0))
-                .map(move |partition| TaskId { topic, partition })
-        });
+        let ids =
+            setup.plan.topics().into_iter().flat_map(|topic| {
+                TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize))
+            });
         let task = |id| {
             (
                 id,

@@ -44,23 +44,10 @@ pub fn guarded_pulse(startup: Duration, give_up: fn(String)) -> Arc<Pulse> {
     let pulse = Arc::<Pulse>::default();
     let watched = Arc::downgrade(&pulse);
     std::thread::spawn(move || {
-        let (mut last, mut still) = ((None, None), Duration::ZERO);
-        while let Some(now) = watched.upgrade().map(|pulse| (pulse.read(), pulse.stage_starting())) {
-            still = if std::mem::replace(&mut last, now) == now { still + TICK } else { Duration::ZERO };
-            match now {
-                (Some((call, _)), _) if still > call.timeout + script::STUCK_GRACE => {
-                    give_up(format!(
-                        "the script of stage {} cannot be interrupted, at {}: it is inside one long call",
-                        call.stage, call.origin
-                    ));
-                }
-                (_, Some(stage)) if still > startup + script::STUCK_GRACE => {
-                    give_up(format!(
-                        "the init of stage {stage} did not finish within runtime.startup_timeout"
-                    ));
-                }
-                _ => std::thread::sleep(TICK),
-            }
+        let mut vigil = script::Vigil::default();
+        while let Some(seen) = watched.upgrade().map(|pulse| vigil.look(&pulse, TICK)) {
+            seen.and_then(|(busy, silent)| busy.verdict(silent, startup)).into_iter().for_each(give_up);
+            std::thread::sleep(TICK);
         }
     });
     pulse

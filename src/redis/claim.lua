@@ -16,7 +16,8 @@ local highest = math.max(tonumber(stored[1]) or 0, tonumber(ARGV[2]))
 local epoch = string.format("%.0f", math.max(highest + 1, time[1] * 1000000 + time[2]))
 
 if mode == "existing" then
-  redis.call("HSET", task, "epoch", epoch, "topic_id", ARGV[4])
+  redis.call("HSET", task, "epoch", epoch)
+  if ARGV[4] ~= "" then redis.call("HSET", task, "topic_id", ARGV[4]) end
   return { "claimed", epoch, stored[1], stored[2] }
 end
 if length > 0 then redis.call("UNLINK", task) end

@@ -115,7 +115,7 @@ impl Redis {
     }
 
     /// Gives each chosen request's outcome, in order.
-    async fn attempt_all(
+    pub(super) async fn attempt_all(
         &self,
         wait: &Wait,
         limit: Limit,

@@ -1,4 +1,4 @@
-//! The home Redis: each task's checkpoint, and the pipeline's own record.
+//! The home Redis: each task's checkpoint, and the pipeline's notes.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -13,7 +13,7 @@ use crate::model::checkpoint::{Progress, Rest};
 use crate::model::commands::Commands;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::outbox::{Epoch, Tag};
-use crate::model::packed::Packed;
+use crate::model::packed::{HEADER, Packed};
 use crate::model::wire::{self, FORMAT, Unreadable};
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{Limit, Trouble, Wait};
@@ -67,6 +67,20 @@ pub enum Verdict {
     Missing,
 }
 
+impl Verdict {
+    /// From a checkpoint's epoch and sequence.
+    fn of(stored: &Reply, tag: Tag) -> Self {
+        match stored.item(0).integer().zip(stored.item(1).integer()) {
+            None => Self::Missing,
+            Some((epoch, _)) if epoch as u64 > tag.epoch.0 => Self::Fenced,
+            Some(stored) if stored == (tag.epoch.0 as i64, tag.sequence as i64) => {
+                Self::Confirmed(Vec::new())
+            }
+            Some(_) => Self::RolledBack,
+        }
+    }
+}
+
 pub struct Commit<'a> {
     pub task: TaskId,
     pub tag: Tag,
@@ -95,10 +109,15 @@ impl Home {
         let request = Request::new("HMGET")
             .key(self.task_key(task))
             .args(["v", "epoch", "seq", "offset", "rest", "topic_id", "outbox", "fields"]);
-        let reply = self.redis.call(wait, limit, request.may_fail()).await;
-        if matches!(reply, Reply::Error(_)) {
-            return Err(Unreadable::Damaged("its key holds something other than a hash"));
-        }
+        let reply = loop {
+            match self.redis.call(wait, limit, request.clone().may_fail()).await {
+                Reply::Error(error) if error.starts_with("WRONGTYPE") => {
+                    return Err(Unreadable::Damaged("its key holds something other than a hash"));
+                }
+                Reply::Error(error) => wait.retry(self.redis.trouble(error)).await,
+                reply => break reply,
+            }
+        };
         if reply.items().iter().all(|field| *field == Reply::Nil) {
             return Ok(None);
         }
@@ -154,7 +173,7 @@ impl Home {
         let replicas = if let Claim::Existing { has_outbox: true } = claim {
             Replicas::AtLeastOneIfAny
         } else {
-            Replicas::None
+            Replicas::Configured
         };
         let reply = self
             .redis
@@ -175,20 +194,33 @@ impl Home {
     pub async fn commit(&self, wait: &Wait, limit: Limit, commit: Commit<'_>) -> Verdict {
         let replicas =
             if commit.outbox.is_empty() { Replicas::Configured } else { Replicas::AtLeastOneIfAny };
-        let reply = self.redis.call_one(wait, limit, self.commit_request(commit), replicas).await;
+        let (request, places) = self.commit_request(commit);
+        let reply = self.redis.call_one(wait, limit, request, replicas).await;
         match reply.item(0).text() {
-            "applied" => Verdict::Confirmed(deliver::rejections(&reply, |number| number)),
+            "applied" => Verdict::Confirmed(deliver::rejections(&reply, |number| {
+                places.get(number).copied().unwrap_or(usize::MAX)
+            })),
             "fenced" => Verdict::Fenced,
             "missing" => Verdict::Missing,
             _ => Verdict::RolledBack,
         }
     }
 
-    fn commit_request(&self, commit: Commit) -> Request {
-        let mut commands = Packed::with_capacity(commit.commands.packed_size());
+    /// Also gives the place in the batch of each command that Redis could reject.
+    fn commit_request(&self, commit: Commit) -> (Request, Vec<usize>) {
+        let (mut commands, mut places, mut origins) = (Packed::default(), Vec::new(), Vec::new());
         let mut authors: Vec<(Name, TaskId)> = Vec::new();
-        let mut origins = Vec::with_capacity(10 * commit.commands.len());
-        for command in commit.commands.iter() {
+        // Keys and values, by their TTL.
+        let mut expiring: BTreeMap<&[u8], Packed> = BTreeMap::new();
+        for (place, command) in commit.commands.iter().enumerate() {
+            if let Some([key, ttl, value]) = command.as_leading_setex() {
+                let room = if expiring.is_empty() { commit.commands.packed_size() } else { 0 };
+                let pairs = expiring.entry(ttl).or_insert_with(|| Packed::with_capacity(room));
+                pairs.extend(key, 1);
+                pairs.extend(value, 1);
+                continue;
+            }
+            places.push(place);
             command.pack(&mut commands);
             let (sink, origin) = (command.author().sink, command.author().origin);
             let author = authors.iter().position(|(name, task)| {
@@ -212,45 +244,52 @@ impl Home {
         let mut keys = vec![self.task_key(commit.task)];
         keys.extend((!self.redis.spec.is_cluster()).then(|| self.dead_key()));
         let Progress { position, rest, changes } = commit.progress;
-        (Request::script(&COMMIT, keys).number(commit.tag.epoch.0).number(commit.tag.sequence))
+        let expiring = expiring.into_iter().flat_map(|(ttl, pairs)| [ttl[HEADER..].to_vec(), pairs.finish()]);
+        let request = (Request::script(&COMMIT, keys).number(commit.tag.epoch.0).number(commit.tag.sequence))
             .number(position.0)
             .number(rest as u8)
             .args([commit.outbox, commands.finish(), changes.puts.finish(), changes.deletes.finish()])
             .number(commit.max_dead)
             .number(adding)
             .args([listed.finish(), origins, commit.task.to_string().into()])
+            .args(expiring);
+        (request, places)
     }
 
     /// Checks, without writing, that the checkpoint is still the one that `tag` left.
     pub async fn verify(&self, wait: &Wait, limit: Limit, task: TaskId, tag: Tag) -> Verdict {
-        let reply = self
-            .redis
-            .call(wait, limit, Request::new("HMGET").key(self.task_key(task)).args(["epoch", "seq"]))
-            .await;
-        match reply.item(0).integer().zip(reply.item(1).integer()) {
-            None => Verdict::Missing,
-            Some((epoch, _)) if epoch as u64 > tag.epoch.0 => Verdict::Fenced,
-            Some(stored) if stored == (tag.epoch.0 as i64, tag.sequence as i64) => {
-                Verdict::Confirmed(Vec::new())
-            }
-            Some(_) => Verdict::RolledBack,
-        }
+        Verdict::of(&self.redis.call(wait, limit, self.tag_request(task)).await, tag)
     }
 
-    /// The pipeline's record: fingerprints, first partition counts, and requests to every process.
-    pub async fn record(&self, wait: &Wait, limit: Limit) -> Result<BTreeMap<String, String>, Trouble> {
+    /// Makes one attempt to do so for many tasks at once, and gives those that it could confirm.
+    pub async fn verify_all(&self, wait: &Wait, limit: Limit, tasks: &[(TaskId, Tag)]) -> Vec<(TaskId, Tag)> {
+        let requests: Vec<_> = tasks.iter().map(|(task, _)| self.tag_request(*task)).collect();
+        let all = (0..requests.len()).collect();
+        let replies = self.redis.attempt_all(wait, limit, &requests, all, Replicas::None).await;
+        let confirmed = |(at, reply): (usize, Result<Reply, Trouble>)| {
+            matches!(Verdict::of(&reply.ok()?, tasks[at].1), Verdict::Confirmed(_)).then_some(tasks[at])
+        };
+        replies.into_iter().filter_map(confirmed).collect()
+    }
+
+    fn tag_request(&self, task: TaskId) -> Request {
+        Request::new("HMGET").key(self.task_key(task)).args(["epoch", "seq"])
+    }
+
+    /// The pipeline's notes: fingerprints, first partition counts, and requests to every process.
+    pub async fn notes(&self, wait: &Wait, limit: Limit) -> Result<BTreeMap<String, String>, Trouble> {
         let reply =
             self.redis.attempt(wait, limit, &Request::new("HGETALL").key(self.key("pipeline"))).await?;
         Ok(reply.pairs().map(|(field, value)| (field.text().into(), value.text().into())).collect())
     }
 
-    /// Sets a field of the record, or with `None` removes it.
+    /// Sets a note, or with `None` removes it.
     pub async fn note(&self, wait: &Wait, limit: Limit, field: &str, value: Option<&str>) {
         let request = Request::new(if value.is_some() { "HSET" } else { "HDEL" }).key(self.key("pipeline"));
         self.redis.call(wait, limit, request.arg(field.to_owned()).args(value.map(String::from))).await;
     }
 
-    /// Sets a field of the record unless it is set, and gives what it then holds.
+    /// Sets a note unless it is set, and gives what it then holds.
     pub async fn note_once(&self, wait: &Wait, limit: Limit, field: &str, value: &str) -> String {
         let request = |name| Request::new(name).key(self.key("pipeline")).arg(field.to_owned());
         // Read first, so that a restart needs no write from a Redis that is out of memory.

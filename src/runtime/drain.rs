@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Until;
+use super::notes;
 use super::process::{Process, home_limit, tasks_of};
-use super::record;
 use crate::kafka::Position;
 use crate::model::checkpoint::Rest;
 use crate::model::{Name, NextOffset, TaskId};
@@ -38,7 +38,7 @@ pub async fn set_source_ends(process: &Process, wait: &Wait) {
     if matches!(process.until, Until::End { .. }) {
         let ends: String =
             process.ends.lock().iter().map(|(task, end)| format!("{task}={} ", end.0)).collect();
-        process.servers.home.note(wait, home_limit(&process.plan()), record::ENDS, Some(&ends)).await;
+        process.servers.home.note(wait, home_limit(&process.plan()), notes::ENDS, Some(&ends)).await;
     }
 }
 
@@ -61,7 +61,7 @@ pub async fn run(process: Arc<Process>) {
         {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        home.note(&process.status.wait(CHECKPOINT, None), limit, record::REPLAY, None).await;
+        home.note(&process.status.wait(CHECKPOINT, None), limit, notes::REPLAY, None).await;
     }
     for node in &plan.nodes {
         for topic in node.topics() {

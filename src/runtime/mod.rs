@@ -5,10 +5,11 @@
 //! each have a thread of their own.
 
 pub mod admin;
+pub mod child;
 mod drain;
 mod monitor;
+mod notes;
 mod process;
-mod record;
 mod reload;
 mod start;
 mod supervisor;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::process::{Fatal, Pending, Process, home_limit};
-use super::{drain, record};
+use super::process::{Fatal, Pending, Process, home_limit, next_interval};
+use super::task::Control;
+use super::{drain, notes};
 use crate::kafka::{Position, Topic};
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{CHECKPOINT, Trouble, Wait, wall_now};
@@ -15,13 +16,16 @@ const ENDS_EVERY: Duration = Duration::from_millis(500);
 const TOPICS_EVERY: Duration = Duration::from_secs(2);
 /// A group forgets the offsets of a topic that it no longer commits to.
 const RECOMMIT_EVERY: Duration = Duration::from_secs(300);
+/// Fewer resting tasks than this gain nothing by being checked together.
+const VOUCH_FROM: usize = 3;
 
-pub fn spawn(process: &Arc<Process>) -> [Pending<()>; 4] {
+pub fn spawn(process: &Arc<Process>) -> [Pending<()>; 5] {
     [
         process.spawn(watch_topics),
         process.spawn(watch_ends),
         process.spawn(commit_positions),
-        process.spawn(watch_record),
+        process.spawn(watch_notes),
+        process.spawn(vouch_for_resting_tasks),
     ]
 }
 
@@ -52,7 +56,7 @@ async fn watch_topics(process: Arc<Process>) {
 /// Asks for a topic until it is there, and takes in what has changed.
 pub async fn refresh_topic(process: &Process, name: Name) -> Result<(), Fatal> {
     let (plan, kafka) = (process.plan(), &process.servers.kafka);
-    let wait = process.status.wait(plan.entry(name).map_or(CHECKPOINT, |entry| plan.nodes[entry].name), None);
+    let wait = process.status.wait(plan.first_node(name).name, None);
     let find = || async {
         kafka
             .topic(&wait, name)
@@ -62,17 +66,17 @@ pub async fn refresh_topic(process: &Process, name: Name) -> Result<(), Fatal> {
     let topic: Topic = wait.persist(find).await;
     let mut topics = process.topics.lock();
     let (old_topics, old) = (topics.clone(), topics.get(&name).cloned().unwrap_or(topic.clone()));
-    if !old.id.is_empty() && old.id != topic.id {
+    if topic.is_other_than(&old.id) {
         return Err(made_anew(name, &process.file));
     }
     // A broker that is behind may still give the old count.
     if topic.leaders.len() >= old.leaders.len() {
-        topics.insert(name, topic);
+        topics.insert(name, Topic { id: if old.id.is_empty() { topic.id } else { old.id }, ..topic });
     }
     for (id, node) in plan.nodes.iter().enumerate() {
-        let prints = record::fingerprint(&plan, &old_topics, id).zip(record::fingerprint(&plan, &topics, id));
+        let prints = notes::fingerprint(&plan, &old_topics, id).zip(notes::fingerprint(&plan, &topics, id));
         if let Some((was, is)) = prints.filter(|(was, is)| was != is) {
-            return Err(record::changed_fingerprint(node.name, &was, &is, &process.file));
+            return Err(notes::changed_fingerprint(node.name, &was, &is, &process.file));
         }
     }
     Ok(())
@@ -102,13 +106,8 @@ async fn watch_ends(process: Arc<Process>) {
 
 async fn probe(process: Arc<Process>, tasks: Vec<TaskId>) {
     let (plan, since) = (process.plan(), Instant::now());
-    let wait_of = |task: &TaskId| {
-        process.status.wait_since(
-            plan.entry(task.topic).map_or(CHECKPOINT, |entry| plan.nodes[entry].name),
-            Some(*task),
-            since,
-        )
-    };
+    let wait_of =
+        |task: &TaskId| process.status.wait_since(plan.first_node(task.topic).name, Some(*task), since);
     let Some(first) = tasks.first().map(wait_of) else { return };
     let mut others: Vec<Wait> = Vec::new();
     let (asked, ends) = loop {
@@ -124,14 +123,12 @@ async fn probe(process: Arc<Process>, tasks: Vec<TaskId>) {
             }
         }
     };
+    let timed: Vec<_> =
+        plan.topics().into_iter().filter(|topic| plan.needs_watermark(plan.entry(*topic))).collect();
     for (task, end) in tasks.iter().zip(ends) {
         process.status.board().tasks.entry(*task).and_modify(|stats| stats.end = Some(end));
         if let Some(control) = process.tasks.lock().get(task) {
-            control.observe_end(
-                end,
-                asked,
-                plan.entry(task.topic).is_some_and(|entry| plan.needs_watermark(entry)),
-            );
+            control.observe_end(end, asked, timed.contains(&task.topic));
         }
     }
 }
@@ -176,19 +173,43 @@ async fn commit_positions(process: Arc<Process>) {
     }
 }
 
-/// `etl dead-letters replay`, and other processes of a run with an end, ask through the pipeline's record.
-async fn watch_record(process: Arc<Process>) {
+/// `etl dead-letters replay`, and other processes of a run with an end, ask through the pipeline's notes.
+async fn watch_notes(process: Arc<Process>) {
     loop {
         let plan = process.plan();
-        let record =
-            process.servers.home.record(&process.status.wait(CHECKPOINT, None), home_limit(&plan)).await;
-        if let Ok(mut record) = record {
-            record.get(record::ENDS).into_iter().for_each(|ends| drain::extend_ends(&process, ends));
-            let asked = record.remove(record::REPLAY);
+        let read =
+            process.servers.home.notes(&process.status.wait(CHECKPOINT, None), home_limit(&plan)).await;
+        if let Ok(mut read) = read {
+            read.get(notes::ENDS).into_iter().for_each(|ends| drain::extend_ends(&process, ends));
+            let asked = read.remove(notes::REPLAY);
             if std::mem::replace(&mut *process.replay_until.lock(), asked.clone()) != asked {
                 process.wake_tasks();
             }
         }
         tokio::time::sleep(plan.spec.checkpoint.interval.0.max(Duration::from_secs(1))).await;
+    }
+}
+
+/// Checks the checkpoints of all resting tasks in one exchange, just before each would check its own.
+/// A task that is not vouched for does so, and it is that check which names a stall or acts on a loss.
+async fn vouch_for_resting_tasks(process: Arc<Process>) {
+    loop {
+        let plan = process.plan();
+        let (beat, lead) = (next_interval(&plan), plan.spec.checkpoint.interval.0 / 10);
+        tokio::time::sleep_until((beat - lead).into()).await;
+        let resting = |control: &Arc<Control>| Some((control.task, (*control.resting_at.lock())?));
+        let resting: Vec<_> = process.tasks.lock().values().filter_map(resting).collect();
+        if resting.len() >= VOUCH_FROM {
+            let (wait, asked) = (process.status.wait(CHECKPOINT, None), Instant::now());
+            for (task, tag) in process.servers.home.verify_all(&wait, home_limit(&plan), &resting).await {
+                process.status.board().tasks.entry(task).and_modify(|stats| stats.confirmed = Some(asked));
+                process
+                    .tasks
+                    .lock()
+                    .get(&task)
+                    .inspect(|control| *control.vouched.lock() = Some((tag, asked)));
+            }
+        }
+        tokio::time::sleep_until((beat + lead).into()).await;
     }
 }

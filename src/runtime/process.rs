@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -18,7 +18,7 @@ use crate::engine::Partitions;
 use crate::kafka::{Fetcher, Kafka, Producer, Topic};
 use crate::model::{Name, NextOffset, TaskId};
 use crate::redis::{Home, Redis};
-use crate::status::{Limit, Status};
+use crate::status::{Limit, Status, wall_now};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
@@ -103,9 +103,7 @@ pub fn partitions(topics: &Topics) -> Partitions {
 }
 
 pub fn tasks_of(topics: &Topics, topic: Name) -> Vec<TaskId> {
-    (0..topics.get(&topic).map_or(0, |topic| topic.leaders.len() as i32))
-        .map(|partition| TaskId { topic, partition })
-        .collect()
+    TaskId::all(topic, topics.get(&topic).map_or(0, |topic| topic.leaders.len())).collect()
 }
 
 pub struct Process {
@@ -185,4 +183,10 @@ pub fn limit_of(node: &Node) -> Limit {
 /// The limit on a request that serves no one sink: the shortest of theirs.
 pub fn home_limit(plan: &Plan) -> Limit {
     plan.shortest_sink_timeout().map_or(Limit::new(Duration::from_secs(5), "timeout"), limit_of)
+}
+
+/// Intervals end on the same beat in every task, so that an idle process wakes once for all of them.
+pub fn next_interval(plan: &Plan) -> Instant {
+    let interval = plan.spec.checkpoint.interval.0.as_millis() as i64;
+    Instant::now() + Duration::from_millis((interval - wall_now().0.rem_euclid(interval)) as u64)
 }

@@ -8,7 +8,7 @@ use super::process::{Fatal, Process};
 use super::start::{Steps, show_stages};
 use super::tables::{self, Followed};
 use super::worker::Worker;
-use super::{Options, record};
+use super::{Options, notes};
 use crate::config::Plan;
 use crate::script;
 use crate::status::Wait;
@@ -47,11 +47,11 @@ pub async fn install(
     const INIT: &str = "running each script's init";
     steps.run(INIT, prepare).await?;
     let topics = process.topics.lock().clone();
-    let check =
-        async |wait: &Wait| record::check(&process.servers, &plan, &topics, &process.file, wait).await;
+    let check = async |wait: &Wait| notes::check(&process.servers, &plan, &topics, &process.file, wait).await;
     steps.run("checking what redis has stored", check).await?;
     *process.plan.lock() = plan.clone();
     show_stages(&process.status, &plan);
+    // Only a script that is stuck holds this up, and the watchdog has that.
     futures_util::future::join_all(workers.iter().map(Worker::activate)).await;
     process.wake_tasks();
     Ok(followed)
@@ -60,11 +60,8 @@ pub async fn install(
 /// What differs between two plans that only a restart can change.
 fn needs_restart(old: &Plan, new: &Plan) -> Option<&'static str> {
     let layout = |plan: &Plan| {
-        let mut topics: Vec<_> = plan
-            .topics()
-            .into_iter()
-            .map(|topic| (topic, plan.entry(topic).map(|entry| plan.sender_topics(entry))))
-            .collect();
+        let mut topics: Vec<_> =
+            plan.topics().into_iter().map(|topic| (topic, plan.sender_topics(plan.entry(topic)))).collect();
         topics.sort();
         topics
     };

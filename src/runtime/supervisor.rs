@@ -237,10 +237,7 @@ fn take(process: &Process, task: TaskId) -> Arc<Control> {
     let mut tasks = process.tasks.lock();
     let control = Arc::new(Control::new(task));
     tasks.insert(task, control.clone());
-    process.status.board().tasks.insert(
-        task,
-        TaskStats::new(plan.entry(task.topic).map_or(CHECKPOINT, |entry| plan.nodes[entry].name)),
-    );
+    process.status.board().tasks.insert(task, TaskStats::new(plan.first_node(task.topic).name));
     control
 }
 

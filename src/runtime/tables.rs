@@ -133,6 +133,9 @@ struct TopicTable {
     readers: Vec<(Option<Reader>, bool)>,
     /// Whether fetching has failed since the topic was last checked.
     is_troubled: bool,
+    topic_id: String,
+    /// Whether records were missed, so that rows may be here which the topic no longer has.
+    is_stale: bool,
 }
 
 impl TopicTable {
@@ -144,14 +147,31 @@ impl TopicTable {
         wait: &Wait,
     ) -> Result<Self, Fatal> {
         let plan = process.plan();
-        let partitions = existing_topic(&process.servers.kafka, wait, topic, &format!("table {name}"))
-            .await?
-            .leaders
-            .len();
-        let fetcher =
-            Fetcher::new(&plan.spec.kafka, plan.group(), partitions.max(16)).map_err(Fatal::config)?;
-        let readers = (0..partitions).map(|_| (None, false)).collect();
-        Ok(Self { process, name, topic, table, fetcher, wake: Arc::default(), readers, is_troubled: false })
+        let found = existing_topic(&process.servers.kafka, wait, topic, &format!("table {name}")).await?;
+        let partitions = found.leaders.len();
+        Ok(Self {
+            fetcher: Fetcher::new(&plan.spec.kafka, plan.group(), partitions.max(16))
+                .map_err(Fatal::config)?,
+            process,
+            name,
+            topic,
+            table,
+            wake: Arc::default(),
+            readers: (0..partitions).map(|_| (None, false)).collect(),
+            is_troubled: false,
+            topic_id: found.id,
+            is_stale: false,
+        })
+    }
+
+    /// Reads the topic from its start, while tasks go on using the old rows.
+    async fn read_anew(&mut self, wait: &Wait) -> Result<(), Fatal> {
+        let mut new = Self::open(self.process.clone(), self.name, self.topic, Table::default(), wait).await?;
+        new.read_whole(wait).await?;
+        std::mem::swap(&mut *self.table.write(), &mut *new.table.write());
+        *self = Self { table: self.table.clone(), ..new };
+        tracing::info!("table {} was read again, and has {} rows", self.name, self.table.read().len());
+        Ok(())
     }
 
     async fn read_whole(&mut self, wait: &Wait) -> Result<(), Fatal> {
@@ -180,12 +200,16 @@ impl TopicTable {
                     .topic(&wait, topic)
                     .await?
                     .ok_or_else(|| kafka.trouble(format!("the topic {topic} no longer exists")))?;
-                let tasks =
-                    (0..found.leaders.len() as i32).map(|partition| TaskId { topic, partition }).collect();
-                kafka.offsets(&wait, tasks, Position::Latest).await.map(|ends| ends.len())
+                let tasks = TaskId::all(topic, found.leaders.len()).collect();
+                kafka.offsets(&wait, tasks, Position::Latest).await.map(|_| found)
             };
-            let partitions = wait.persist(check).await;
-            self.readers.resize_with(partitions.max(self.readers.len()), || (None, false));
+            let found = wait.persist(check).await;
+            self.readers.resize_with(found.leaders.len().max(self.readers.len()), || (None, false));
+            if (self.is_stale || found.is_other_than(&self.topic_id))
+                && let Err(fatal) = self.read_anew(&wait).await
+            {
+                return process.alarm.raise(fatal);
+            }
             checked = tokio::time::Instant::now();
             if !std::mem::take(&mut self.is_troubled) {
                 wait.progressed();
@@ -223,7 +247,7 @@ impl TopicTable {
                         continue;
                     }
                     Some(Event::OutOfRange) => {
-                        *slot = None;
+                        (*slot, self.is_stale) = (None, true);
                         break;
                     }
                     None => break,

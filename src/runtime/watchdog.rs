@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use super::notes;
 use super::process::{Alarm, Fatal, Process, home_limit};
-use super::record;
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
-use crate::script::{Pulse, Running, STUCK_GRACE};
+use crate::script::{Busy, Pulse, Running, Vigil};
 use crate::status::{Phase, Status, Trouble, Wait};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -22,7 +22,8 @@ pub fn spawn(status: Arc<Status>, alarm: Alarm) -> Result<Watched, Fatal> {
         status,
         alarm,
         watched: watched.clone(),
-        silent: BTreeMap::new(),
+        vigils: BTreeMap::new(),
+        has_given_up: false,
         held: BTreeMap::new(),
         steady_since: now,
         looked_at: now,
@@ -51,9 +52,9 @@ struct Watchdog {
     status: Arc<Status>,
     alarm: Alarm,
     watched: Watched,
-    /// By worker: its pulse, and for how many ticks that has stood still. Ticks are counted, not time,
-    /// so that a process that was paused is not taken for stuck.
-    silent: BTreeMap<usize, (u64, u32)>,
+    /// By worker.
+    vigils: BTreeMap<usize, Vigil>,
+    has_given_up: bool,
     held: BTreeMap<(Name, TaskId, Arc<str>), Wait>,
     /// Since when this thread has run without a pause, and with no stall that a wait has named.
     steady_since: Instant,
@@ -96,15 +97,18 @@ impl Watchdog {
     }
 
     fn stuck_script(&mut self, process: &Arc<Process>, worker: usize, pulse: &Pulse) -> Option<Suspicion> {
-        let Some((running, beats)) = pulse.read() else { return self.silent.remove(&worker).and(None) };
-        let (last, ticks) = self.silent.entry(worker).or_insert((beats, 0));
-        *ticks = if std::mem::replace(last, beats) == beats { *ticks + 1 } else { 0 };
-        let silent = TICK * *ticks;
+        let (busy, silent) = self.vigils.entry(worker).or_default().look(pulse, TICK)?;
+        if let Some(verdict) = busy.verdict(silent, process.plan().spec.runtime.startup_timeout.0)
+            && !std::mem::replace(&mut self.has_given_up, true)
+        {
+            match busy {
+                Busy::Call(running) => self.give_up(process, running, verdict),
+                Busy::Starting(_) => self.alarm.raise(Fatal::deadline(verdict)),
+            }
+        }
+        let Busy::Call(running) = busy else { return None };
         if silent < running.timeout + 2 * TICK {
             return None;
-        }
-        if silent >= running.timeout + STUCK_GRACE && silent < running.timeout + STUCK_GRACE + TICK {
-            self.give_up(process, running);
         }
         let message = format!(
             "one call has run past its {} limit and cannot be interrupted, at {}",
@@ -122,17 +126,17 @@ impl Watchdog {
     }
 
     /// Notes the record in Redis, so that the next start makes it a dead letter, and ends the process.
-    fn give_up(&self, process: &Arc<Process>, running: Running) {
+    fn give_up(&self, process: &Arc<Process>, running: Running, verdict: String) {
         let (process, alarm, main) = (process.clone(), self.alarm.clone(), process.main.clone());
         main.spawn(async move {
-            let (wait, limit) = (process.status.wait(running.stage, Some(running.origin.task)), home_limit(&process.plan()));
-            let field = format!("{}{}", record::STUCK, running.note());
-            let next = match tokio::time::timeout(2 * limit.time, process.servers.home.note(&wait, limit, &field, Some("1"))).await {
+            let wait = process.status.wait(running.stage, Some(running.origin.task));
+            let (limit, field) = (home_limit(&process.plan()), format!("{}{}", notes::STUCK, running.note()));
+            let noted = process.servers.home.note(&wait, limit, &field, Some("1"));
+            let next = match tokio::time::timeout(2 * limit.time, noted).await {
                 Ok(()) => "The next start makes that record a dead letter, and goes on",
                 Err(_) => "Redis could not be told, so the next start will meet that record again",
             };
-            let Running { stage, origin, .. } = running;
-            alarm.raise(Fatal::deadline(format!("the script of stage {stage} cannot be interrupted, at {origin}: it is inside one long call. {next}")));
+            alarm.raise(Fatal::deadline(format!("{verdict}. {next}")));
         });
     }
 
@@ -163,12 +167,15 @@ impl Watchdog {
         let board = self.status.board();
         let suspect = |(task, stats): (&TaskId, &crate::status::TaskStats)| {
             let since = stats.active.max(self.unpaused_at);
-            let lag =
-                stats.lag().filter(|lag| *lag > 0 && since.elapsed() >= deadline && !is_explained(*task))?;
-            let message = format!(
-                "the task has {lag} records to read, yet has not run for {}",
-                show_elapsed(since.elapsed())
-            );
+            if since.elapsed() < deadline || is_explained(*task) {
+                return None;
+            }
+            let work = match stats.committed {
+                None if board.phase == Phase::Running => "its checkpoint to restore".into(),
+                _ => format!("{} records to read", stats.lag().filter(|lag| *lag > 0)?),
+            };
+            let message =
+                format!("the task has {work}, yet has not run for {}", show_elapsed(since.elapsed()));
             Some(Suspicion {
                 stage: stats.stage,
                 task: *task,

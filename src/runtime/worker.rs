@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,9 +13,14 @@ use crate::engine::Setup;
 use crate::model::table::Tables;
 use crate::script::{self, Pulse, StartError};
 
-pub fn stopwatch() -> u64 {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_nanos() as u64
+/// It is read after every stage of every record, which the system's clock is too slow for.
+fn stopwatch() -> u64 {
+    static CLOCK: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
+        let clock = quanta::Clock::new();
+        (clock.clone(), clock.raw())
+    });
+    let (clock, start) = &*CLOCK;
+    clock.delta_as_nanos(*start, clock.raw())
 }
 
 /// What a worker's tasks see of it.

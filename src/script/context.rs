@@ -15,11 +15,11 @@ use super::pulse::Pulse;
 use crate::engine::script::{
     Call, Function, MAX_EMITS, MAX_EMITTED_BYTES, MAX_STATE_BYTES, MAX_TIMERS, Outcome,
 };
-use crate::model::EventTime;
 use crate::model::json::{Doc, Kind};
 use crate::model::table::Table;
 use crate::model::time::millis;
 use crate::model::units::parse_duration;
+use crate::model::{EventTime, Key};
 
 /// Registry slots.
 pub struct Slots {
@@ -51,6 +51,8 @@ pub struct Shared {
 pub struct Projection {
     pub function: Anchor,
     pub fields: Vec<(Box<[u8]>, lua_Integer)>,
+    /// The slot of one table that serves for every record, where the function cannot keep it.
+    pub reused: Option<lua_Integer>,
 }
 
 #[derive(Default)]
@@ -117,16 +119,20 @@ unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
         let applies = |projection: &&Projection| {
             projection.function.address == lua_topointer(lua, -1) && doc.root().kind() == Kind::Map
         };
-        let Some(Projection { fields, .. }) = projection.as_ref().filter(applies) else {
+        let Some(Projection { fields, reused, .. }) = projection.as_ref().filter(applies) else {
             return push_doc(lua, doc);
         };
-        lua_createtable(lua, 0, fields.len() as c_int);
-        for (key, value) in doc.root().pairs() {
-            if let Some((_, slot)) = fields.iter().find(|(name, _)| key.is(name)) {
-                lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot);
-                push(lua, value, marks, Mode::Record, &mut kept.buffer);
-                lua_rawset(lua, -3);
+        match reused {
+            Some(slot) => drop(lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot)),
+            None => lua_createtable(lua, 0, fields.len() as c_int),
+        }
+        for (name, slot) in fields {
+            lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot);
+            match doc.root().get(name) {
+                Some(value) => push(lua, value, marks, Mode::Record, &mut kept.buffer),
+                None => lua_pushnil(lua),
             }
+            lua_rawset(lua, -3);
         }
     }
 }
@@ -170,7 +176,9 @@ unsafe fn add_record(lua: *mut lua_State, index: c_int, output: &[u8], deletion:
             raise(lua, format!("one input may give at most {MAX_EMITS} records"));
         }
         let record = outcome.add();
-        record.output.extend_from_slice(output);
+        if !output.is_empty() {
+            record.output.extend_from_slice(output);
+        }
         record.deletion = deletion;
         let encoded = encode(lua, index, &mut record.doc, Mode::Record, "the record");
         let kept = &mut shared(lua).kept;
@@ -383,7 +391,7 @@ unsafe extern "C-unwind" fn timer<const SET: bool>(lua: *mut lua_State) -> c_int
             _ => Err("a timer's time is a number of ms, or a duration such as \"30s\"".into()),
         });
         let when = or_raise(lua, when.transpose());
-        outcome.timers.push((name.into(), when));
+        outcome.timers.push((Key::from_slice(name), when));
     }
     0
 }

@@ -12,6 +12,10 @@ use crate::model::json::{Doc, Kind, MAX_DEPTH, Value, unescape};
 /// In stored state, a key that starts with this byte is an integer; doubled, it stands for itself.
 const INTEGER_KEY: u8 = 0xff;
 
+/// The encoder asks for room on the stack once for this many pairs, and a few slots to work in.
+const PAIRS_AT_ONCE: usize = 8;
+const ROOM: c_int = 2 * PAIRS_AT_ONCE as c_int + 10;
+
 /// A table that is kept in the registry, and known by its address.
 #[derive(Clone, Copy)]
 pub struct Anchor {
@@ -55,17 +59,24 @@ pub unsafe fn string_at<'a>(lua: *mut lua_State, index: c_int) -> &'a [u8] {
 ///
 /// # Safety
 /// It must run inside a protected call, with a free stack slot.
+#[inline]
 pub unsafe fn push(lua: *mut lua_State, value: Value, marks: &Marks, mode: Mode, buffer: &mut Vec<u8>) {
     unsafe {
+        match (value.kind(), value.integer()) {
+            (Kind::Plain, _) => push_bytes(lua, value.raw()),
+            (_, Some(integer)) => lua_pushinteger(lua, integer),
+            _ => push_other(lua, value, marks, mode, buffer),
+        }
+    }
+}
+
+unsafe fn push_other(lua: *mut lua_State, value: Value, marks: &Marks, mode: Mode, buffer: &mut Vec<u8>) {
+    unsafe {
         match value.kind() {
-            Kind::Plain => push_bytes(lua, value.raw()),
-            Kind::Escaped => push_bytes(lua, unescaped(value, buffer)),
+            Kind::Plain | Kind::Escaped => push_bytes(lua, unescaped(value, buffer)),
             Kind::Null => lua_pushlightuserdata(lua, std::ptr::null_mut()),
             Kind::True | Kind::False => lua_pushboolean(lua, (value.kind() == Kind::True).into()),
-            Kind::Integer => match value.integer() {
-                Some(integer) => lua_pushinteger(lua, integer),
-                None => push_digits(lua, value.raw(), marks),
-            },
+            Kind::Integer => push_digits(lua, value.raw(), marks),
             Kind::Float => match value.number::<f64>().filter(|float| float.is_finite()) {
                 Some(float) => lua_pushnumber(lua, float),
                 None => push_digits(lua, value.raw(), marks),
@@ -152,7 +163,7 @@ pub struct Unencodable {
 }
 
 impl Unencodable {
-    fn under(mut self, step: String) -> Self {
+    fn under(mut self: Box<Self>, step: String) -> Box<Self> {
         self.path.push(step);
         self
     }
@@ -166,11 +177,11 @@ impl Unencodable {
     }
 }
 
-type Encoded = Result<(), Unencodable>;
+type Encoded = Result<(), Box<Unencodable>>;
 
 #[cold]
 fn refuse(problem: impl Into<String>) -> Encoded {
-    Err(Unencodable { problem: problem.into(), path: Vec::new() })
+    Err(Box::new(Unencodable { problem: problem.into(), path: Vec::new() }))
 }
 
 #[derive(Default)]
@@ -209,17 +220,20 @@ impl Encoder<'_> {
         refuse(format!("is over the limit of {}", crate::model::units::show_size(self.max_bytes)))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn value(&mut self, index: c_int, depth: usize) -> Encoded {
         let lua = self.lua;
         unsafe {
+            if lua_isinteger(lua, index) != 0 {
+                self.doc.integer(lua_tointeger(lua, index));
+                return Ok(());
+            }
             match lua_type(lua, index) {
                 LUA_TSTRING => {
                     let string = string_at(lua, index);
                     self.check_size(string.len())?;
                     self.doc.string(string);
                 }
-                LUA_TNUMBER if lua_isinteger(lua, index) != 0 => self.doc.integer(lua_tointeger(lua, index)),
                 LUA_TNUMBER => {
                     if let Err(what) = self.doc.float(lua_tonumber(lua, index)) {
                         return refuse(format!("is {what}, which JSON cannot hold"));
@@ -237,11 +251,12 @@ impl Encoder<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     unsafe fn table(&mut self, mut index: c_int, depth: usize) -> Encoded {
         let lua = self.lua;
         self.check_size(0)?;
         unsafe {
-            if lua_checkstack(lua, 8) == 0 {
+            if lua_checkstack(lua, ROOM) == 0 {
                 return refuse("is too large");
             }
             let top = lua_gettop(lua);
@@ -332,7 +347,9 @@ impl Encoder<'_> {
                     );
                 };
                 self.scratch.0.push(Pair { prefix, key, value });
-                if lua_checkstack(lua, 10) == 0 {
+                if (self.scratch.0.len() - first).is_multiple_of(PAIRS_AT_ONCE)
+                    && lua_checkstack(lua, ROOM) == 0
+                {
                     return refuse("has too many keys");
                 }
                 lua_pushvalue(lua, -2);

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use helpers::required_files;
-pub use pulse::{Pulse, Running};
+pub use pulse::{Busy, Pulse, Running, Vigil};
 
 use crate::config::ScriptFault;
 use crate::config::plan::{self, Plan};
@@ -61,9 +61,6 @@ pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
     }
 }
 
-/// How long past its timeout a script that cannot be interrupted is given to come back.
-pub const STUCK_GRACE: Duration = Duration::from_secs(3);
-
 /// The stack that a thread needs to run scripts as deep as Lua lets them go.
 pub const STACK: usize = 16 << 20;
 
@@ -77,19 +74,21 @@ pub fn start(
     let start = |node: &plan::Node, script: &plan::Script| {
         let recipe =
             Recipe { script: script.clone(), stage: node.name, tables: tables.clone(), pulse: pulse.clone() };
-        pulse.starting(Some(node.name));
-        let vm = Vm::start(&recipe, startup);
-        pulse.starting(None);
-        let vm = vm.map_err(|Failure { message, timed_out, .. }| StartError {
-            stage: node.name,
-            message,
-            timed_out,
+        let vm = start_watched(&recipe, startup).map_err(|Failure { message, timed_out, .. }| {
+            StartError { stage: node.name, message, timed_out }
         })?;
         let digest = crc32fast::hash(script.code.trim_start().as_bytes());
         Ok(Box::new(Sandbox { recipe, vm: Some(vm).into(), timeout: node.timeout, startup, digest })
             as Box<dyn Script>)
     };
     plan.nodes.iter().map(|node| node.script().map(|script| start(node, script)).transpose()).collect()
+}
+
+fn start_watched(recipe: &Recipe, limit: Duration) -> Result<Vm, Failure> {
+    recipe.pulse.starting(Some(recipe.stage));
+    let vm = Vm::start(recipe, limit);
+    recipe.pulse.starting(None);
+    vm
 }
 
 struct Sandbox {
@@ -115,7 +114,9 @@ impl Script for Sandbox {
         let mut slot = self.vm.borrow_mut();
         let vm = match &mut *slot {
             Some(vm) => vm,
-            None => slot.insert(Vm::start(&self.recipe, self.startup).map_err(|failure| failure.message)?),
+            None => {
+                slot.insert(start_watched(&self.recipe, self.startup).map_err(|failure| failure.message)?)
+            }
         };
         pulse.enter(running);
         let result = vm.call(call, outcome, self.timeout);

@@ -27,6 +27,11 @@ pub fn fields_read(function: &str) -> Option<Vec<&str>> {
     Some(fields).filter(|fields| fields.len() <= 32)
 }
 
+/// Where [`fields_read`] finds only fields, just a closure could keep the record past the call.
+pub fn makes_no_closure(function: &str) -> bool {
+    function.matches("function").count() == 1
+}
+
 #[cfg(test)]
 mod tests {
     use super::fields_read;

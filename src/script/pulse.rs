@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 use crate::engine::script::{Call, Function};
 use crate::model::{Name, Origin};
 
+/// How long past its timeout a script that cannot be interrupted is given to come back.
+const GRACE: Duration = Duration::from_secs(3);
+
 /// A call in progress.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Running {
@@ -47,7 +50,9 @@ impl Running {
 #[derive(Default)]
 pub struct Pulse {
     beats: AtomicU64,
-    running: Mutex<Option<Running>>,
+    /// The last call to have begun.
+    latest: Mutex<Option<Running>>,
+    is_running: AtomicBool,
     starting: Mutex<Option<Name>>,
     has_notes: AtomicBool,
     notes: Mutex<HashSet<String>>,
@@ -63,12 +68,13 @@ impl Pulse {
     #[inline]
     pub(super) fn enter(&self, running: Running) {
         self.beat();
-        *self.running.lock() = Some(running);
+        *self.latest.lock() = Some(running);
+        self.is_running.store(true, Relaxed);
     }
 
     #[inline]
     pub(super) fn leave(&self) {
-        *self.running.lock() = None;
+        self.is_running.store(false, Relaxed);
     }
 
     pub(super) fn starting(&self, stage: Option<Name>) {
@@ -80,11 +86,6 @@ impl Pulse {
         *self.starting.lock()
     }
 
-    /// The call in progress, and a count that moves for as long as it can be interrupted.
-    pub fn read(&self) -> Option<(Running, u64)> {
-        self.running.lock().map(|running| (running, self.beats.load(Relaxed)))
-    }
-
     /// Takes the [`Running::note`]s of calls that ended earlier processes. They fail without being run.
     pub fn avoid(&self, notes: Vec<String>) {
         self.has_notes.fetch_or(!notes.is_empty(), Relaxed);
@@ -94,5 +95,45 @@ impl Pulse {
     #[inline]
     pub(super) fn is_known_to_stick(&self, running: &Running) -> bool {
         self.has_notes.load(Relaxed) && self.notes.lock().contains(&running.note())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Busy {
+    Call(Running),
+    /// A stage's top level or `init`.
+    Starting(Name),
+}
+
+impl Busy {
+    /// Why the process must end, once a script has been `silent` for so long that it will not come back.
+    pub fn verdict(self, silent: Duration, startup_timeout: Duration) -> Option<String> {
+        match self {
+            Self::Call(Running { stage, origin, timeout, .. }) => (silent >= timeout + GRACE).then(|| {
+                format!("the script of stage {stage} cannot be interrupted, at {origin}: it is inside one long call")
+            }),
+            Self::Starting(stage) => (silent >= startup_timeout + GRACE).then(|| {
+                format!("the init of stage {stage} did not finish within runtime.startup_timeout: it is inside one long call")
+            }),
+        }
+    }
+}
+
+/// Watches a pulse. It counts its own looks, not time, so that a paused process is not taken for stuck.
+#[derive(Clone, Default)]
+pub struct Vigil {
+    last: Option<(Busy, u64)>,
+    silent: Duration,
+}
+
+impl Vigil {
+    /// Call it every `tick`. Gives what the thread is in, and for how long no hook has run there.
+    pub fn look(&mut self, pulse: &Pulse, tick: Duration) -> Option<(Busy, Duration)> {
+        let call = pulse.latest.lock().filter(|_| pulse.is_running.load(Relaxed));
+        let busy = call.map(Busy::Call).or(pulse.stage_starting().map(Busy::Starting));
+        let now = busy.map(|busy| (busy, pulse.beats.load(Relaxed)));
+        let is_unchanged = std::mem::replace(&mut self.last, now) == now;
+        self.silent = if is_unchanged { self.silent + tick } else { Duration::ZERO };
+        busy.map(|busy| (busy, self.silent))
     }
 }

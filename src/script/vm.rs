@@ -84,7 +84,9 @@ impl Vm {
         let text = is_here.then(|| lines.join("\n"))?;
         let field = |name: &str| Some((name.as_bytes().into(), self.anchor(name).ok()?.slot));
         let fields = projection::fields_read(&text)?.into_iter().map(field).collect::<Option<_>>()?;
-        Some(Projection { function: self.anchor(process).ok()?, fields })
+        let reused = projection::makes_no_closure(&text).then(|| self.anchor(self.lua.create_table()?));
+        let reused = reused.transpose().ok()?.map(|table| table.slot);
+        Some(Projection { function: self.anchor(process).ok()?, fields, reused })
     }
 
     /// Keeps a value in the registry for as long as the state lives.
@@ -160,8 +162,9 @@ impl Vm {
                 state: anchor(mlua::Value::Boolean(false))?.slot,
             };
             let boot = anchor(made.get("boot")?)?.slot;
-            // Nearly all that a call allocates is garbage by the next one.
-            lua_gc((*own).main, LUA_GCGEN, 100, 0);
+            // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
+            // well above the first, every collection is a full one.
+            lua_gc((*own).main, LUA_GCGEN, 100, 200);
             lua_sethook((*own).main, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
             Ok((vm, boot))
         }

@@ -86,9 +86,10 @@ impl Store for Deployment {
     }
 
     fn keys(&self, pattern: &str) -> Vec<String> {
-        let mut keys: Vec<String> = self.primaries().iter().flat_map(|redis| redis.keys(pattern)).collect();
-        keys.sort();
-        keys
+        match self {
+            Deployment::Cluster(cluster) => cluster.keys(pattern),
+            _ => self.busiest().keys(pattern),
+        }
     }
 }
 
@@ -136,13 +137,7 @@ pub fn fail_over_shard(cluster: &Cluster, shard: usize, is_crash: bool) {
         }
         is_primary(new)
     });
-    let id: String = new.query(&["CLUSTER", "MYID"]);
-    eventually("the other nodes to know of the election", PATIENCE, || {
-        cluster.nodes.iter().filter(|node| node.port() != old.port()).all(|node| {
-            let table: String = node.query(&["CLUSTER", "NODES"]);
-            table.lines().any(|line| line.starts_with(&id) && line.contains("master"))
-        })
-    });
+    cluster.wait_for_promotion(new);
     if is_crash {
         start_again(old);
         be_patient(old);

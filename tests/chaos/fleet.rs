@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::job::{Job, TASKS};
-use crate::stalls::watch::log_lines;
 use crate::support::*;
 
 /// The longest time with neither progress nor a stall. It holds a session timeout, a rebalance and a

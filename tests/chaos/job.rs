@@ -1,7 +1,7 @@
 //! The pipeline under test, and its input.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::{panic, thread};
+use std::thread;
 
 use parking_lot::Mutex;
 
@@ -148,14 +148,11 @@ impl<'a> Job<'a> {
 
     /// Sends `batch` records about five times a second, for as long as `scenario` runs.
     pub fn under_load<T: Send>(&self, batch: i64, scenario: impl FnOnce() -> T + Send) -> T {
-        thread::scope(|scope| {
-            let scenario = scope.spawn(scenario);
-            while !scenario.is_finished() {
-                self.send(batch);
-                thread::sleep(millis(150));
-            }
-            scenario.join().unwrap_or_else(|failure| panic::resume_unwind(failure))
-        })
+        let load = || {
+            self.send(batch);
+            thread::sleep(millis(150));
+        };
+        under_load(load, scenario)
     }
 
     /// Sends one burst, and then nothing during `outage`, in which a retry could repeat an input record.

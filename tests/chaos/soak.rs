@@ -20,18 +20,12 @@ struct Gauge {
 }
 
 const GAUGES: [Gauge; 5] = [
-    Gauge { name: "resident memory, KiB", slack: 8 << 10, read: |etl, _| process_figure(etl, "VmRSS:") },
-    Gauge { name: "threads", slack: 0, read: |etl, _| process_figure(etl, "Threads:") },
+    Gauge { name: "resident memory, KiB", slack: 8 << 10, read: |etl, _| etl.figure("VmRSS") },
+    Gauge { name: "threads", slack: 0, read: |etl, _| etl.figure("Threads") },
     Gauge { name: "descriptors", slack: 2, read: |etl, _| descriptors(etl) },
     Gauge { name: "etl:* in Redis, bytes", slack: 16 << 10, read: |_, redis| stored_bytes(redis) },
     Gauge { name: "etl:* in Redis, keys", slack: 0, read: |_, redis| redis.keys("etl:*").len() as u64 },
 ];
-
-fn process_figure(etl: &Etl, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", etl.id())).unwrap();
-    let figure = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    figure.expect("a living process").parse().unwrap()
-}
 
 fn descriptors(etl: &Etl) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", etl.id())).unwrap().count() as u64

@@ -89,18 +89,6 @@ fn busiest_shard(cluster: &Cluster) -> (&Redis, &Redis) {
     (primary, &cluster.nodes[(index + 3) % 6])
 }
 
-fn wait_for_promotion(cluster: &Cluster, replica: &Redis) {
-    let (slot, id) = (cluster.slot_of("applied"), replica.query::<String>(&["CLUSTER", "MYID"]));
-    eventually("every node to know of the promotion", PATIENCE, || {
-        cluster.owner_of(slot).is_some_and(|owner| owner.port() == replica.port())
-            && cluster.nodes.iter().filter(|node| node.connect().is_ok()).all(|node| {
-                let table: String = node.query(&["CLUSTER", "NODES"]);
-                table.lines().any(|line| line.starts_with(&id) && line.contains("master"))
-                    && node.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
-            })
-    });
-}
-
 #[test]
 fn totals_are_exact_through_a_planned_failover_of_a_shard_under_load() {
     let (tally, cluster) = (Tally::new(), Cluster::start_with(1, &[]));
@@ -110,7 +98,7 @@ fn totals_are_exact_through_a_planned_failover_of_a_shard_under_load() {
     tally.under_load(|| {
         wait_for_progress(&etl, &cluster);
         replica.run(&["CLUSTER", "FAILOVER"]);
-        wait_for_promotion(&cluster, replica);
+        cluster.wait_for_promotion(replica);
         wait_for_progress(&etl, &cluster);
     });
 
@@ -133,7 +121,7 @@ fn a_shard_that_dies_is_a_named_stall_until_its_replica_takes_over() {
     primary.kill();
     tally.send(240);
     etl.wait_for_log(&["stalled:", "redis main"]);
-    wait_for_promotion(&cluster, replica);
+    cluster.wait_for_promotion(replica);
 
     tally.finish(etl, &cluster);
     assert_eq!(cluster.dead_letters(&pipeline.name), []);

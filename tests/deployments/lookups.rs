@@ -1,6 +1,5 @@
 //! `lookup` stages, on each kind of deployment.
 
-use crate::stalls::watch::entry;
 use crate::support::*;
 
 /// A job with these lookup `stages`, whose results go to the list `out`.

@@ -27,7 +27,7 @@ fn no_password_is_in_the_log_or_a_route_of_a_healthy_or_stalled_process() {
             home.url(),
             target.address(),
         ))
-        .env("RUST_LOG", "debug");
+        .env("ETL_LOG_LEVEL", "debug");
     let etl = pipeline.running();
     let assert_routes_are_clean = || {
         for route in ["/", "/health", "/ready", "/status", "/metrics"] {

@@ -75,6 +75,22 @@ fn changes_to_a_topic_table_reach_every_task_of_every_process() {
 }
 
 #[test]
+fn a_table_whose_topic_is_made_again_keeps_none_of_its_old_rows() {
+    let (topic, redis, (rules, pipeline)) = (Kafka::shared().topic(1), Redis::start(), rules_topic());
+    rules.send(rule("a", "allow"));
+    let pipeline = pipeline.between(&topic, &redis);
+    let etl = pipeline.running();
+    wait_for_verdict(&etl, &topic, &redis, "a", "allow");
+
+    rules.delete();
+    rules.create(1, &[]);
+    rules.send(rule("b", "deny"));
+
+    wait_for_verdict(&etl, &topic, &redis, "b", "deny");
+    wait_for_verdict(&etl, &topic, &redis, "a", "none");
+}
+
+#[test]
 fn a_row_that_is_not_json_is_reported_and_the_rows_after_it_are_read() {
     let (topic, redis, (rules, pipeline)) = (Kafka::shared().topic(1), Redis::start(), rules_topic());
     let pipeline = pipeline.between(&topic, &redis);
@@ -172,6 +188,6 @@ mod offline {
 
     #[test]
     fn a_file_that_does_not_parse_is_refused_by_name() {
-        assert_refused(preview("rules.jsonl", b"{\"ip\":\"a\"}\n{\"ip\":\n"), &["rules.jsonl", "2"]);
+        assert_refused(preview("rules.jsonl", b"{\"ip\":\"a\"}\n{\"ip\":\n"), &["rules.jsonl", "line 2"]);
     }
 }

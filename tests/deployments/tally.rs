@@ -1,7 +1,6 @@
 //! A job in which every lost, repeated or reordered write shows, and the check of its totals.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::{panic, thread};
 
 use crate::support::*;
 
@@ -70,13 +69,7 @@ impl Tally {
 
     /// Keeps sending records for as long as `scenario` runs.
     pub fn under_load(&self, scenario: impl FnOnce() + Send) {
-        thread::scope(|scope| {
-            let scenario = scope.spawn(scenario);
-            while !scenario.is_finished() {
-                self.send(2 * USERS);
-            }
-            scenario.join().unwrap_or_else(|failure| panic::resume_unwind(failure));
-        });
+        under_load(|| self.send(2 * USERS), scenario);
     }
 
     /// Starts the job and kills it while it writes, several times over.
@@ -121,13 +114,9 @@ impl Tally {
             (found != expected).then(|| format!("{key} is {found}, not {expected}"))
         };
         let of_user = |(user, (key, expected)): (usize, (String, Vec<i64>))| {
-            let found = store.numbers(&key);
-            if found != expected {
-                let index = found.iter().zip(&expected).take_while(|(a, b)| a == b).count();
-                let (found, expected) = (found.get(index), expected.get(index));
-                return Some(format!("{key}[{index}] is {found:?}, not {expected:?}"));
-            }
-            counter(&format!("total:{user}"), expected.iter().sum())
+            store
+                .list_difference(&key, &expected)
+                .or_else(|| counter(&format!("total:{user}"), expected.iter().sum()))
                 .or_else(|| counter(&format!("{{hot}}:{user}"), expected.len() as i64))
         };
         counter("applied", self.sent()).or_else(|| self.lists().enumerate().find_map(of_user))

@@ -4,7 +4,6 @@
 //! minutes. The test environment had other pool settings, and never showed it.
 
 use crate::stalls::tally::Tally;
-use crate::stalls::watch::*;
 use crate::support::*;
 
 /// Checks of the checkpoint would keep the connection busy.

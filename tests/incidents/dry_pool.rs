@@ -4,7 +4,6 @@
 //! froze, and the only line in the log blamed Kafka's coordinator.
 
 use crate::stalls::tally::Tally;
-use crate::stalls::watch::*;
 use crate::support::*;
 
 const LATEST: &str = r#"

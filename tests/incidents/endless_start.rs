@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::stalls::tally::Tally;
-use crate::stalls::watch::*;
 use crate::support::*;
 
 const DEADLINES: &str = "runtime: {startup_timeout: 4s, shutdown_timeout: 2s}";

@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 
 use crate::stalls::tally::Tally;
-use crate::stalls::watch::*;
 use crate::support::*;
 
 const ALERTS: &str = r#"

@@ -4,7 +4,6 @@
 //! also deleted every timer. Checkpoints timed out, and nothing said where.
 
 use crate::stalls::tally::Tally;
-use crate::stalls::watch::*;
 use crate::support::*;
 
 #[test]

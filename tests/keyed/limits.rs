@@ -1,7 +1,6 @@
 //! State past its limit, for the process and for one key.
 
 use super::{T0, job};
-use crate::stalls::watch::entry;
 use crate::support::*;
 
 #[test]

@@ -202,3 +202,21 @@ fn the_kafka_key_and_a_promise_of_partitioning_need_no_re_key_topic() {
         assert_eq!(Kafka::shared().topic_named(&format!("{}-views-rekey", pipeline.name)).partitions(), 0);
     }
 }
+
+#[test]
+fn only_the_aggregated_fields_travel_unless_the_record_could_come_out_again() {
+    let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+    let yaml = VIEWS_PER_MINUTE.replace("{views: count}", "{views: sum(cart.size), most: max(cart.size)}");
+    let pipeline = job(&yaml).between(&topic, &redis);
+    let view = |note, size: Value| json!({"page": "a", "ts": T0, "note": note, "cart": {"size": size}});
+    topic.send_all([view("unread", json!(2)), view("unread", json!(3)), view("needed", json!("many"))]);
+
+    run_and_close_windows(&pipeline);
+
+    assert_eq!(sorted(&redis, "results"), [format!("a {T0} 5")]);
+    let dead = redis.dead_letters(&pipeline.name);
+    assert_eq!(serde_json::from_slice::<Value>(&dead[0].payload).unwrap(), view("needed", json!("many")));
+    let sent = Kafka::shared().topic_named(&format!("{}-views-rekey", pipeline.name)).records();
+    let sent: String = sent.into_iter().filter_map(|record| record.value).collect();
+    assert!(sent.contains("needed") && !sent.contains("unread"), "{sent}");
+}

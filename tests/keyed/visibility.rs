@@ -1,7 +1,6 @@
 //! What `/status`, `/metrics` and the log show of keyed stages.
 
 use super::{MINUTE, T0, job};
-use crate::stalls::watch::{entry, metric};
 use crate::support::*;
 
 const VIEWS: &str = r#"

@@ -73,7 +73,7 @@ fn on_error_exit_stops_at_the_record_and_a_mended_script_goes_on_from_it() {
 
     let origin = format!("{}/0", topic.name);
     pipeline.command("run", &[]).exits(1).mentions(&["clean", "not wanted", &origin, "offset 3"]);
-    assert!([0, 1, 2].starts_with(&redis.numbers("seen")), "nothing after the bad record is written");
+    assert_eq!(redis.numbers("seen"), [0, 1, 2]);
 
     pipeline.rewrite(&PICKY.replace("event.bad", "false"));
     pipeline.run_to_end();

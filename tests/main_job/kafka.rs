@@ -16,7 +16,7 @@ fn gzip_snappy_lz4_and_zstd_are_all_read() {
 
 #[test]
 fn an_aborted_transaction_at_the_end_is_neither_written_nor_lag_nor_a_stall() {
-    let tally = Tally::new(1);
+    let tally = Tally::new(1).with(|job| job.set("kafka.timeout=3s"));
     tally.topic.begin((0..3).map(numbered)).commit();
     tally.topic.begin((10..13).map(numbered)).abort();
     eventually_eq("the log with both markers", PATIENCE, 0..8, || tally.topic.offsets(0));
@@ -29,7 +29,7 @@ fn an_aborted_transaction_at_the_end_is_neither_written_nor_lag_nor_a_stall() {
     tally.topic.begin([numbered(14)]).abort();
     etl.wait_eq("the end of the log", 12, || etl.status()["tasks"][0]["end"].clone());
     etl.wait_eq("the lag", 0, || etl.status()["lag"].clone());
-    throughout("no stall", secs(3), || etl.stalls().is_empty());
+    throughout("no stall", secs(5), || etl.stalls().is_empty());
     assert_eq!(tally.redis.numbers("seen:0"), [0, 1, 2, 3]);
 }
 
@@ -86,4 +86,26 @@ fn a_first_run_on_a_log_that_starts_late_meets_no_gap() {
     tally.topic.delete_records_before(0, 50);
     tally.pipeline.run_to_end();
     assert_eq!(tally.redis.numbers("seen:0"), [50, 51]);
+}
+
+#[test]
+fn a_record_just_past_the_end_is_still_read_when_a_later_process_moves_the_end() {
+    let tally = Tally::new(2).with(|job| job.set("dead_letters.max_consecutive=1"));
+    let (topic, redis, pipeline) = (&tally.topic, &tally.redis, &tally.pipeline);
+    // It holds the next process up between fixing its ends and reading.
+    let frozen = pipeline.running();
+    frozen.signal(Signal::Stop);
+    topic.begin([numbered(0).partition(0)]).commit();
+    eventually_eq("the log with its marker", PATIENCE, 0..2, || topic.offsets(0));
+    // This partition never reaches its end, so the run goes on.
+    topic.send_all(["{", "{"].map(|text| Record::raw(text).partition(1)));
+
+    let etl = pipeline.spawn("run", &["--until-end"], b"");
+    let notes = format!("etl:{}:pipeline", pipeline.name);
+    etl.wait_until("the ends to be fixed", || redis.query(&["HEXISTS", &notes, "ends"]));
+    topic.send_all([1, 2].map(|n| numbered(n).partition(0)));
+    etl.wait_eq("the list", [0], || redis.numbers("seen:0"));
+    redis.run(&["HSET", &notes, "ends", &format!("{}/0=4", topic.name)]);
+
+    etl.wait_eq("the list", [0, 1, 2], || redis.numbers("seen:0"));
 }

@@ -71,11 +71,8 @@ impl Tally {
     fn assert_exact(&self) {
         assert_eq!(self.count(), self.sent, "the count");
         for partition in 0..self.partitions {
-            let seen = self.redis.numbers(&format!("seen:{partition}"));
             let sent: Vec<i64> = (partition..self.sent).step_by(self.partitions as usize).collect();
-            let differs = seen.iter().zip(&sent).find(|(seen, sent)| seen != sent);
-            assert_eq!(differs, None, "the first (seen, sent) that differ in partition {partition}");
-            assert_eq!(seen.len(), sent.len(), "the length of partition {partition}'s list");
+            assert_eq!(self.redis.list_difference(&format!("seen:{partition}"), &sent), None);
         }
         assert_eq!(self.redis.dead_letters(&self.pipeline.name), []);
     }

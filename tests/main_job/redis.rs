@@ -93,6 +93,25 @@ fn an_acl_that_denies_the_second_command_stalls_with_neither_applied_until_both_
 }
 
 #[test]
+fn a_key_that_setex_is_denied_holds_back_the_whole_commit() {
+    let tally = as_user("~etl:* ~last:0 +@all");
+    tally.pipeline.rewrite(
+        r#"
+        sources: [{name: events, topic: "${TOPIC}"}]
+        stages: [{name: twice, lua: {source: "function process(e, ctx) ctx:emit({n = 0}) return {n = 1} end"}}]
+        sinks: [{name: out, setex: {key: "last:{{ n }}", ttl: 1h}}]
+    "#,
+    );
+    tally.topic.send(json!({}));
+    let etl = tally.pipeline.start();
+    etl.wait_for_stall(&["NOPERM", "SETEX"]);
+    assert!(tally.redis.keys("last:*").is_empty());
+
+    tally.redis.run(&["ACL", "SETUSER", "etl", "~last:1"]);
+    etl.wait_eq("the keys", ["last:0", "last:1"], || tally.redis.keys("last:*"));
+}
+
+#[test]
 fn an_eviction_policy_that_can_take_checkpoints_gets_a_warning_at_start() {
     let (_tally, etl) = under_way(Tally::on(Redis::start_with(&["--maxmemory-policy", "allkeys-lru"]), 1));
     etl.wait_for_log(&["warn", "allkeys-lru", "checkpoint"]);

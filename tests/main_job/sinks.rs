@@ -15,7 +15,7 @@ fn writes_to_a_hot_key_are_coalesced_and_the_last_wins() {
 
     assert_eq!(redis.number("hot"), 4_999);
     assert!((3500..=3600).contains(&redis.ttl("hot")));
-    let writes = redis.calls("setex") + redis.calls("set");
+    let writes = redis.calls("setex") + redis.calls("msetex");
     assert!(writes < 500, "Redis saw {writes} writes");
 }
 
@@ -120,7 +120,7 @@ fn a_command_with_thousands_of_arguments_is_applied_whole_or_is_a_dead_letter() 
 
     assert_eq!((redis.numbers("list:0"), redis.numbers("list:2")), (items(1_000), items(1)));
     let outcome = (redis.numbers("list:1").len(), redis.dead_letters(&pipeline.name).len());
-    assert!(matches!(outcome, (20_000, 0) | (0, 1)), "(items, dead letters) = {outcome:?}");
+    assert_eq!(outcome, (0, 1), "items, and dead letters");
 }
 
 #[test]
@@ -140,4 +140,51 @@ fn publish_reaches_a_subscriber() {
     for n in 0..3 {
         assert_eq!(subscriber.get_message().unwrap().get_payload::<i64>().unwrap(), n);
     }
+}
+
+#[test]
+fn expiring_writes_among_other_commands_keep_each_keys_order_and_their_own_ttls() {
+    let (topic, redis, pipeline) = set_up(
+        r#"
+        sources: [{name: events, topic: "${TOPIC}"}]
+        sinks:
+          - {name: first, setex: {key: "first:{{ n }}", value: "{{ n }}", ttl: "{{ ttl }}"}}
+          - name: then
+            commands: [[INCR, "first:{{ n }}"], [INCR, "{{ counter }}"], [INCR, "last:{{ n }}"], [INCR, "last:{{ n }}"]]
+          - {name: last, setex: {key: "last:{{ n }}", value: "{{ n }}", ttl: 1h}}
+    "#,
+    );
+    redis.run(&["RPUSH", "list", "x"]);
+    let counter = |n| if n == 2 { "list" } else { "count" };
+    topic.send_all((0..4).map(|n| json!({"n": n, "ttl": 1000 * (1 + n % 2), "counter": counter(n)})));
+    let log = pipeline.run_to_end();
+
+    for n in 0..4 {
+        assert_eq!([redis.number(&format!("first:{n}")), redis.number(&format!("last:{n}"))], [n + 1, n]);
+        assert_eq!(redis.ttl(&format!("first:{n}")) > 1000, n % 2 == 1);
+    }
+    let dead = redis.dead_letters(&pipeline.name);
+    assert_eq!(dead.iter().map(|letter| (&*letter.stage, letter.offset)).collect::<Vec<_>>(), [("then", 2)]);
+    log.mentions(&["WRONGTYPE", "stage then", "offset 2"]);
+}
+
+#[test]
+fn thousands_of_expiring_writes_in_one_commit_all_arrive() {
+    let (topic, redis, pipeline) = set_up(
+        r#"
+        sources: [{name: events, topic: "${TOPIC}"}]
+        stages:
+          - name: fan
+            timeout: 10s
+            lua: {source: "function process(event, ctx) for n = 1, 4001 do ctx:emit({n = n}) end end"}
+        sinks: [{name: out, setex: {key: "key:{{ n }}", value: "{{ n }}", ttl: 1h}}]
+    "#,
+    );
+    topic.send(json!({}));
+    pipeline.run_to_end();
+
+    let keys = (1..=4001).map(|n| format!("key:{n}")).collect::<Vec<_>>();
+    let values: Vec<i64> = redis.query(&[vec!["MGET"], keys.iter().map(String::as_str).collect()].concat());
+    assert_eq!(values, (1..=4001).collect::<Vec<_>>());
+    assert_mentions(&redis.info("db0").unwrap(), &["expires=4001,"]);
 }

@@ -211,3 +211,12 @@ fn a_process_function_that_replaces_itself_gets_whole_records() {
     let effects = scripted(script).preview("{\"a\":1,\"b\":2}\n{\"a\":1,\"b\":2}");
     assert_eq!(effects.iter().map(written).collect::<Vec<_>>(), [json!({"a": 1}), json!({"a": 1, "b": 2})]);
 }
+
+#[test]
+fn a_record_never_shows_the_fields_of_another() {
+    let plain = "function process(e)\n local old = e.b\n e.b = 7\n return {a = e.a, b = old}\nend";
+    let closure = "function process(e)\n local old = last and last()\n last = function() return e.a end\n return {old = old}\nend";
+    let input = "{\"a\":1}\n{\"c\":2}";
+    assert_eq!(brief(&scripted(plain).preview(input)), [r#"RPUSH out {"a":1}"#, "RPUSH out {}"]);
+    assert_eq!(brief(&scripted(closure).preview(input)), ["RPUSH out {}", r#"RPUSH out {"old":1}"#]);
+}

@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::*;
-use crate::stalls::watch::metric;
 
 /// Makes `change` with records on their way, and keeps sending until that version of the script passes them.
 #[track_caller]
@@ -157,4 +156,17 @@ fn keyed_state_outlives_a_reload() {
     }
 
     tally.finish(etl, &redis);
+}
+
+#[test]
+fn a_reloaded_init_that_cannot_be_interrupted_ends_the_process_by_name() {
+    let (tally, redis) = (Tally::new(1), Redis::start());
+    let pipeline = versioned(&tally, &redis).set("runtime.startup_timeout=8s").set("runtime.workers=1");
+    let etl = pipeline.running();
+
+    let init = r#"function init() string.rep("a", 200):find(string.rep("a*", 30) .. "b") end"#;
+    pipeline.write("clean.lua", format!("{}\n{init}", script(2, "")));
+    etl.signal(Signal::Hangup);
+
+    etl.finish().exits(3).mentions(&["init of stage clean", "inside one long call"]);
 }

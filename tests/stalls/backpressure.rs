@@ -1,15 +1,10 @@
 //! While Redis is away, the backlog stays in Kafka.
 
-use std::fs;
-
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 fn resident_mib(etl: &Etl) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", etl.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).expect("the resident size");
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+    etl.figure("VmRSS") >> 10
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Dead letters cannot quietly swallow a topic, nor fill Redis.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 const STRICT: &str = "function process(event) assert(not event.bad, 'a bad record') return event end";

@@ -1,7 +1,6 @@
 //! Checkpoint deadlines: what must fit inside one, and what follows when too many are missed.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 const TIGHT: &str = r#"

@@ -1,7 +1,6 @@
 //! What only looks like a stall never shows as one.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 #[test]

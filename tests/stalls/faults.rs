@@ -1,7 +1,6 @@
 //! Each way in which the network between `etl` and Redis can fail.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 /// Takes a job through an outage, and returns the stall that it showed.

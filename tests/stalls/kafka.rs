@@ -1,7 +1,6 @@
 //! An unreachable Kafka is a named stall too, though it looks just like an idle topic.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 #[test]

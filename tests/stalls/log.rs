@@ -1,7 +1,6 @@
 //! The log of a stall: a line when it begins, a slow reminder, and a line when it ends.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 #[test]

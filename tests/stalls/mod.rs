@@ -11,4 +11,3 @@ mod routes;
 mod runaways;
 mod silence;
 pub mod tally;
-pub mod watch;

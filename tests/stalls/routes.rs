@@ -2,7 +2,6 @@
 
 use super::runaways::{Job, PATTERN};
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 const CLEAN: &str = r#"

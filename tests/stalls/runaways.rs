@@ -1,7 +1,6 @@
 //! A script that runs away on one record costs one dead letter, and the pipeline goes on.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 const TIMEOUT: &str = "500ms";

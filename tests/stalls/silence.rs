@@ -1,7 +1,6 @@
 //! `expect_output_within`: a stage that takes records in and lets nothing out.
 
 use super::tally::Tally;
-use super::watch::*;
 use crate::support::*;
 
 const FILTER: &str = r#"

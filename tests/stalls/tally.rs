@@ -88,10 +88,7 @@ impl Tally {
         for partition in 0..self.partitions {
             let expected = (1..).zip(sent.iter()).filter(|(n, to)| **to == partition && kept(*n));
             let expected: Vec<i64> = expected.map(|(n, _)| n).collect();
-            let seen = redis.numbers(&format!("seen:{partition}"));
-            let difference = seen.iter().zip(&expected).find(|(seen, expected)| seen != expected);
-            assert_eq!(difference, None, "the first record out of place in partition {partition}");
-            assert_eq!(seen.len(), expected.len(), "the records applied from partition {partition}");
+            assert_eq!(redis.list_difference(&format!("seen:{partition}"), &expected), None);
         }
         outcome
     }

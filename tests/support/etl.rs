@@ -26,10 +26,7 @@ impl Etl {
         let other = env::var_os("ETL_TEST_BINARY").map(|path| std::path::absolute(path).expect("a path"));
         let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_etl").into()));
         for (name, _) in env::vars_os() {
-            if ["ETL_", "KAFKA_", "REDIS_", "RUST_LOG"]
-                .iter()
-                .any(|prefix| name.to_string_lossy().starts_with(prefix))
-            {
+            if ["ETL_", "KAFKA_", "REDIS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
         }
@@ -71,8 +68,12 @@ impl Etl {
         expected: E,
         mut probe: impl FnMut() -> T,
     ) {
-        poll(PATIENCE, || (probe() == expected || self.ended().is_some()).then_some(()));
-        let found = probe();
+        // The value that ends the wait is the one judged: a second look may find that it has moved on.
+        let settled = || {
+            let has_ended = self.ended().is_some();
+            Some(probe()).filter(|found| *found == expected || has_ended)
+        };
+        let found = poll(PATIENCE, settled).unwrap_or_else(probe);
         assert!(found == expected, "{what} is {found:?}, not {expected:?}; etl's exit: {:?}", self.ended());
     }
 

@@ -25,12 +25,13 @@ mod redis;
 mod scratch;
 mod text;
 mod wait;
+mod watch;
 
 pub use serde_json::{Value, json};
 
 pub use self::certificates::{Certificates, Identity};
 pub use self::etl::{Etl, Outcome};
-pub use self::kafka::{Consumed, Kafka, Listener, Member, Record, Topic, Transaction};
+pub use self::kafka::{Consumed, Kafka, Listener, Record, Topic, Transaction};
 pub use self::pipeline::Pipeline;
 pub use self::port::Port;
 pub use self::process::{Process, Signal};
@@ -38,4 +39,7 @@ pub use self::proxy::{Fault, Loss, Proxy};
 pub use self::redis::{Cluster, DeadLetter, Migration, Redis, Sentinel, Store};
 pub use self::scratch::{scratch_dir, unique};
 pub use self::text::{assert_mentions, dedent};
-pub use self::wait::{PATIENCE, eventually, eventually_eq, eventually_some, millis, secs, throughout};
+pub use self::wait::{
+    PATIENCE, eventually, eventually_eq, eventually_some, millis, secs, throughout, under_load,
+};
+pub use self::watch::*;

@@ -5,8 +5,8 @@ use std::io;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::thread;
 use std::time::Duration;
+use std::{panic, thread};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -51,6 +51,13 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.lock().id()
+    }
+
+    /// A number in `/proc/<id>/status`, such as `VmRSS`, which is in KiB.
+    pub fn figure(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let figure = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+        figure.expect("a living process").parse().unwrap()
     }
 
     pub fn stdout(&self) -> String {
@@ -135,6 +142,7 @@ impl Drop for Process {
 fn spawn_tied(mut command: Command) -> io::Result<Child> {
     type Request = (Command, SyncSender<io::Result<Child>>);
     static PARENT: LazyLock<SyncSender<Request>> = LazyLock::new(|| {
+        repeat_failures_at_exit();
         let (sender, requests) = sync_channel::<Request>(0);
         thread::spawn(move || {
             for (mut command, reply) in requests {
@@ -155,4 +163,19 @@ fn spawn_tied(mut command: Command) -> io::Result<Child> {
     let (reply, child) = sync_channel(1);
     PARENT.send((command, reply)).unwrap();
     child.recv().unwrap()
+}
+
+/// Repeats each failure's message as the test run ends, where the logs above do not bury it.
+fn repeat_failures_at_exit() {
+    static FAILURES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    extern "C" fn repeat() {
+        FAILURES.lock().iter().for_each(|failure| eprintln!("{failure:.1500}\n"));
+    }
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |failure| {
+        FAILURES.lock().push(format!("{} {failure}", thread::current().name().unwrap_or("a thread")));
+        usual(failure);
+    }));
+    // SAFETY: the function takes nothing, and lives as long as the program.
+    unsafe { libc::atexit(repeat) };
 }

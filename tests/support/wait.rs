@@ -1,7 +1,8 @@
 //! Waiting for conditions.
 
 use std::fmt::Debug;
-use std::thread::sleep;
+use std::panic::resume_unwind;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 /// The limit for a wait whose length is not what the test is about.
@@ -65,4 +66,15 @@ pub fn throughout(what: &str, period: Duration, mut condition: impl FnMut() -> b
     if poll(period, || (!condition()).then_some(())).is_some() {
         panic!("expected {what} for {period:?}, but that ended after {:?}", start.elapsed());
     }
+}
+
+/// Repeats `load` for as long as `scenario` runs.
+pub fn under_load<T: Send>(mut load: impl FnMut(), scenario: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        let scenario = scope.spawn(scenario);
+        while !scenario.is_finished() {
+            load();
+        }
+        scenario.join().unwrap_or_else(|failure| resume_unwind(failure))
+    })
 }

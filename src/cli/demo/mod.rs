@@ -1,7 +1,5 @@
 //! `etl demo`: a real pipeline on an embedded Kafka, and both promises put to the test.
 
-pub mod child;
-
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,9 +15,9 @@ use crate::config::spec;
 use crate::kafka::MockKafka;
 use crate::model::Name;
 use crate::redis::{Redis, Reply, Request};
+use crate::runtime::child::{self, Child};
 use crate::runtime::{Fatal, block_on};
 use crate::status::{CHECKPOINT, Limit, Status};
-use child::Child;
 
 const USERS: u32 = 500;
 const PAGES: [&str; 4] = ["/Home", "/Pricing", "/Docs", "/Blog"];
@@ -58,7 +56,9 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         let folder = tempfile::Builder::new().prefix("etl-demo-").tempdir()?;
         let (server, url) = match &args.redis {
             Some(url) => (None, url.clone()),
-            None => child::redis_server(folder.path()).map(|(server, url)| (Some(server), url))?,
+            None => child::redis_server(folder.path()).map(|(server, url)| (Some(server), url)).context(
+                "the demo needs redis-server: install it (apt install redis-server), or pass --redis URL",
+            )?,
         };
         let mut demo = Demo::start(folder.path(), &url)?;
         let shown = tokio::select! {

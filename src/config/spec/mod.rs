@@ -111,7 +111,7 @@ pub enum OnLoss {
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DeadLetters {
-    /// When the stream has this many, a task that would add one stalls. Nothing is trimmed.
+    /// When the stream has this many, a task that would add one stalls; over it, so does one that writes. Nothing is trimmed.
     pub max_entries: Count,
     /// After this many dead letters in a row from one stage, the task stalls until a reload or restart.
     pub max_consecutive: Count,

@@ -20,6 +20,7 @@ pub enum Number {
 }
 
 impl Number {
+    #[inline]
     fn of(value: Value) -> Result<Self, String> {
         let number = match value.kind() {
             Kind::Integer => {
@@ -105,6 +106,7 @@ pub enum Given<'a> {
 }
 
 impl<'a> Given<'a> {
+    #[inline]
     pub fn read(aggregate: &Aggregate, doc: &'a Doc) -> Result<Self, String> {
         let Some(value) = aggregate.field.present(doc) else { return Ok(Self::Nothing) };
         match aggregate.function {
@@ -142,9 +144,10 @@ impl Cell {
         if let Self::Distinct(members) = self { members.fresh.len() } else { 0 }
     }
 
+    /// Adds to a count or a sum, which never grow. Gives `false` where it takes [`Self::add`].
     #[inline]
-    pub fn add(&mut self, function: Function, given: &Given, record: Record) {
-        match (&mut *self, given) {
+    pub fn add_to_total(&mut self, given: &Given) -> bool {
+        match (self, given) {
             (_, Given::Nothing) => {}
             (Self::Count(count), _) => *count += 1,
             (Self::Sum { integers, count, .. }, Given::Number(Number::Integer(integer))) => {
@@ -156,6 +159,14 @@ impl Cell {
                 *count += 1;
                 *has_floats = true;
             }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn add(&mut self, function: Function, given: &Given, record: Record) {
+        match (&mut *self, given) {
+            (_, Given::Nothing) => {}
             (_, Given::Number(number)) => self.merge(function, &Self::Extreme(Some(*number))),
             (Self::Distinct(members), Given::Value(value)) => {
                 let mut rendered = Vec::new();

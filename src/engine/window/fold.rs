@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use super::cell::{Cell, Given};
 use crate::config::plan::{self, Kind, NodeId};
-use crate::config::spec::Aggregate;
+use crate::config::spec::{self, Aggregate};
 use crate::engine::Setup;
 use crate::engine::script::{Allowance, Call, Function, Outcome, Script};
 use crate::model::dead_letter::{Failed, Resume};
-use crate::model::json::{Doc, Value};
+use crate::model::json::{self, Doc, Value};
 use crate::model::record::Record;
 use crate::model::{EventTime, Meta, Name, TaskId, WallTime};
 
@@ -39,11 +39,12 @@ impl Accumulator {
     }
 }
 
-/// A record's part in an accumulator, worked out before anything is changed.
-pub enum Addition<'a> {
-    Cells(SmallVec<[Given<'a>; 4]>),
-    /// The script has merged the panes and added the record.
-    Table(Box<[u8]>),
+/// By how much a record made an accumulator larger.
+#[derive(Default)]
+pub struct Growth {
+    pub bytes: isize,
+    /// Of its distinct sets.
+    pub members: usize,
 }
 
 pub struct Fold<'a> {
@@ -54,6 +55,7 @@ pub struct Fold<'a> {
 }
 
 impl<'a> Fold<'a> {
+    #[inline]
     pub fn of(setup: &'a Setup, node: NodeId, task: TaskId, now: WallTime) -> Option<Self> {
         let Kind::Window(window) = &setup.plan.nodes[node].kind else { return None };
         let fields = if let plan::Fold::Builtin(fields) = &window.fold { &fields[..] } else { &[] };
@@ -78,38 +80,72 @@ impl<'a> Fold<'a> {
         Accumulator::Cells(self.fields.iter().map(|(_, aggregate)| Cell::new(aggregate.function)).collect())
     }
 
-    /// `joined` are the accumulators that the record brings together.
+    /// Works out a record's part before anything is changed: in `given` for the built-in aggregates, in
+    /// `outcome` for a script. `joined` are the accumulators that the record brings together.
     #[inline]
     pub fn prepare<'r, 'p>(
         &self,
         record: Record<'r>,
         joined: impl Iterator<Item = &'p Accumulator>,
+        given: &mut SmallVec<[Given<'r>; 4]>,
         outcome: &mut Outcome,
-    ) -> Result<Addition<'r>, String> {
+    ) -> Result<(), String> {
         let Some(script) = self.script else {
-            let mut given = SmallVec::new();
             for (_, aggregate) in self.fields {
                 given.push(Given::read(aggregate, record.doc)?);
             }
-            return Ok(Addition::Cells(given));
+            return Ok(());
         };
         let tables: SmallVec<[&[u8]; 2]> = joined.map(Accumulator::table).collect();
-        self.call(script, Function::Add(&tables, record.doc), record.meta, outcome)?;
-        Ok(Addition::Table(outcome.state.text().into()))
+        self.call(script, Function::Add(&tables, record.doc), record.meta, outcome)
     }
 
+    /// Adds what [`Self::prepare`] worked out.
     #[inline]
-    pub fn add(&self, into: &mut Accumulator, addition: Addition, record: Record) {
-        match addition {
-            Addition::Table(table) => *into = Accumulator::Table(table),
-            Addition::Cells(given) => {
-                for ((cell, given), (_, aggregate)) in
-                    into.cells_mut().iter_mut().zip(&given).zip(self.fields)
-                {
-                    cell.add(aggregate.function, given, record);
+    pub fn add(&self, into: &mut Accumulator, given: &[Given], record: Record, outcome: &Outcome) -> Growth {
+        let mut growth = Growth::default();
+        if self.script.is_some() {
+            let old = std::mem::replace(into, Accumulator::Table(outcome.state.text().into()));
+            growth.bytes = into.bytes() as isize - old.bytes() as isize;
+        }
+        for ((cell, given), (_, aggregate)) in into.cells_mut().iter_mut().zip(given).zip(self.fields) {
+            if cell.add_to_total(given) {
+                continue;
+            }
+            let before = (cell.bytes(), cell.fresh_members());
+            cell.add(aggregate.function, given, record);
+            growth.bytes += cell.bytes() as isize - before.0 as isize;
+            growth.members += cell.fresh_members() - before.1;
+        }
+        growth
+    }
+
+    /// Writes to `out` only the fields that the aggregates read. Gives `false` where more of the record
+    /// could matter: to a script, or to a dead letter.
+    pub fn trim(&self, doc: &Doc, out: &mut Doc) -> bool {
+        if self.script.is_some() || doc.root().kind() != json::Kind::Map {
+            return false;
+        }
+        out.clear();
+        let map = out.begin_map();
+        for (at, (_, aggregate)) in self.fields.iter().enumerate() {
+            let Some(name) = aggregate.field.top() else {
+                if aggregate.function == spec::Function::Count {
+                    continue;
                 }
+                return false;
+            };
+            if Given::read(aggregate, doc).is_err() {
+                return false;
+            }
+            let is_new = self.fields[..at].iter().all(|(_, earlier)| earlier.field.top() != Some(name));
+            if let Some(value) = doc.root().get(name.as_bytes()).filter(|_| is_new) {
+                out.key(name.as_bytes());
+                out.value(value);
             }
         }
+        out.end(map);
+        true
     }
 
     pub fn merge_cells(&self, into: &mut [Cell], from: &[Cell]) {

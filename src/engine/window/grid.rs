@@ -1,5 +1,7 @@
 //! Where tumbling and sliding windows begin and end. Window `n` starts `n` steps after 1970, local time.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
@@ -15,6 +17,8 @@ pub struct Grid {
     offset: i64,
     /// Set where boundaries follow the local clock through daylight saving.
     zone: Option<TimeZone>,
+    /// The last answer of [`Self::run`], and the times that it holds for.
+    last_run: (Range<i64>, (i64, i64)),
 }
 
 impl Grid {
@@ -24,7 +28,7 @@ impl Grid {
         while rest != 0 {
             (spacing, rest) = (rest, spacing % rest);
         }
-        Self { size, step, offset, zone: zone.filter(|_| spacing > HOUR).cloned() }
+        Self { size, step, offset, zone: zone.filter(|_| spacing > HOUR).cloned(), last_run: (0..0, (0, 0)) }
     }
 
     fn instant(&self, local: i64) -> i64 {
@@ -65,7 +69,14 @@ impl Grid {
         self.first_after(time, self.size)
     }
 
-    pub fn last_starting_by(&self, time: i64) -> i64 {
-        self.first_after(time, 0) - 1
+    /// The first and the last window that `time` is in.
+    #[inline]
+    pub fn run(&mut self, time: i64) -> (i64, i64) {
+        if !self.last_run.0.contains(&time) {
+            let (first, last) = (self.first_ending_after(time), self.first_after(time, 0) - 1);
+            let times = self.end(first - 1).max(self.start(last))..self.end(first).min(self.start(last + 1));
+            self.last_run = (times, (first, last));
+        }
+        self.last_run.1
     }
 }

@@ -206,16 +206,21 @@ impl Windows {
         let found = self.table.find(key);
         let panes = found.map_or(&[][..], |id| &self.table[id].value);
         let mut joined: SmallVec<[usize; 2]> = SmallVec::new();
-        let (first, last) = match &self.layout {
+        let (first, last) = match &mut self.layout {
             Layout::Grid(grid) => {
-                let run = (grid.first_ending_after(time.0.max(forgotten)), grid.last_starting_by(time.0));
+                let mut run = grid.run(time.0);
+                if time.0 < forgotten {
+                    run.0 = grid.first_ending_after(forgotten);
+                }
                 if run.0 > run.1 {
                     return Ok(Added::Late);
                 }
-                joined.extend(panes.iter().rposition(|pane| (pane.first, pane.last) == run));
+                if let Some(at) = panes.iter().rposition(|pane| (pane.first, pane.last) == run) {
+                    joined.push(at);
+                }
                 run
             }
-            Layout::Session { gap } => {
+            &mut Layout::Session { gap } => {
                 let overlaps = |pane: &Pane| pane.last > time.0.max(forgotten) && pane.first < time.0 + gap;
                 joined.extend((0..panes.len()).filter(|at| overlaps(&panes[*at])));
                 if joined.is_empty() && time.0 + gap <= forgotten {
@@ -226,16 +231,16 @@ impl Windows {
                 })
             }
         };
-        let addition = fold.prepare(record, joined.iter().map(|at| &panes[*at].accumulator), outcome)?;
+        let mut given = SmallVec::new();
+        fold.prepare(record, joined.iter().map(|at| &panes[*at].accumulator), &mut given, outcome)?;
         let id = found.unwrap_or_else(|| self.table.insert(key));
         let is_same = matches!(joined[..], [only] if (self.table[id].value[only].first, self.table[id].value[only].last) == (first, last));
         let at = if is_same { joined[0] } else { self.reshape(fold, id, &joined, (first, last), changes) };
 
         let pane = &mut self.table[id].value[at];
-        let before = (pane.bytes(), pane.fresh_members());
-        fold.add(&mut pane.accumulator, addition, record);
-        self.bytes = self.bytes + pane.bytes() - before.0;
-        self.store.changed(pane, before.1);
+        let growth = fold.add(&mut pane.accumulator, &given, record, outcome);
+        self.bytes = self.bytes.wrapping_add_signed(growth.bytes);
+        self.store.changed(pane, growth.members);
         let becomes_unreported =
             self.early.every.is_some() && !std::mem::replace(&mut pane.is_unreported, true);
         self.table.touch(id);
@@ -257,6 +262,7 @@ impl Windows {
     }
 
     /// Makes one pane of the `joined`, or a new one, to span `first..last`, and gives its place.
+    #[inline(never)]
     fn reshape(
         &mut self,
         fold: &Fold,
@@ -285,7 +291,8 @@ impl Windows {
         for other in taken {
             let fresh = pane.fresh_members();
             fold.merge_cells(pane.accumulator.cells_mut(), other.accumulator.cells());
-            self.store.changed(&mut pane, fresh);
+            let members = pane.fresh_members() - fresh;
+            self.store.changed(&mut pane, members);
             self.store.forget(other, changes);
         }
         (pane.first, pane.last) = (first, last);
@@ -321,11 +328,11 @@ impl Windows {
     /// Whether [`Self::fire`] has work. If not, the stage's clock has reached `clock`.
     #[inline]
     pub fn is_due(&mut self, clock: EventTime, now: WallTime) -> bool {
-        if self.table.nth_due(0).is_some_and(|due| due <= clock.0) {
+        if self.table.is_due(clock.0) {
             return true;
         }
         if clock.0 >= self.cursor.time {
-            self.cursor = Cursor { time: clock.0, key: None };
+            (self.cursor.time, self.cursor.key) = (clock.0, None);
         }
         !self.early.round.is_empty() || self.early.next.is_some_and(|next| next <= now)
     }
@@ -376,8 +383,7 @@ impl Windows {
         for at in 0..entry.value.len() {
             if std::mem::take(&mut entry.value[at].is_unreported) {
                 ends.extend(self.layout.next_end(&entry.value[at..=at], passed));
-                let pane = &mut entry.value[at];
-                self.store.changed(pane, pane.fresh_members());
+                self.store.changed(&mut entry.value[at], 0);
             }
         }
         ends.dedup();

@@ -45,10 +45,10 @@ impl Store {
         }
     }
 
-    /// `fresh` is how many unwritten members the pane had before the change.
+    /// `members` is how many the change added to its distinct sets.
     #[inline]
-    pub fn changed(&mut self, pane: &mut Pane, fresh: usize) {
-        self.unwritten.entries += pane.fresh_members() - fresh;
+    pub fn changed(&mut self, pane: &mut Pane, members: usize) {
+        self.unwritten.entries += members;
         if !std::mem::replace(&mut pane.is_dirty, true) {
             self.unwritten.entries += 1;
             self.unwritten.bytes += 64 + pane.accumulator.table().len();
@@ -89,6 +89,7 @@ impl Store {
 }
 
 impl Windows {
+    #[inline]
     pub fn unwritten(&self) -> Load {
         let store = &self.store;
         // Much garbage fills a commit, so that nothing new is taken in until it has been swept.

@@ -4,6 +4,7 @@
 //! any bytes; only JSON that leaves the process must be UTF-8.
 
 mod parse;
+mod scan;
 mod write;
 
 use std::borrow::Cow;
@@ -32,6 +33,8 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug)]
 struct Token {
     kind: Kind,
+    /// Set only on a map whose every value is one token.
+    is_flat: bool,
     /// About how many items or pairs a container has.
     size: u16,
     /// The value's place in the text; a string's excludes its quotes.
@@ -39,6 +42,13 @@ struct Token {
     end: u32,
     /// The token after this value and all its children.
     next: u32,
+}
+
+impl Token {
+    #[inline(always)]
+    const fn new(kind: Kind, start: u32, end: u32, next: u32) -> Self {
+        Self { kind, is_flat: false, size: 0, start, end, next }
+    }
 }
 
 /// Reusing a `Doc` reuses its buffers.
@@ -62,7 +72,7 @@ impl Doc {
 
     #[inline]
     fn at(&self, index: u32) -> Value<'_> {
-        const NULL: Token = Token { kind: Kind::Null, size: 0, start: 0, end: 0, next: 1 };
+        const NULL: Token = Token::new(Kind::Null, 0, 0, 1);
         Value { doc: self, index, token: self.tape.get(index as usize).unwrap_or(&NULL) }
     }
 
@@ -70,6 +80,7 @@ impl Doc {
         &self.text
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         // One huge record must not pin its memory for the life of the task.
         if self.text.capacity() > 256 << 10 {
@@ -149,11 +160,13 @@ impl<'a> Value<'a> {
     }
 
     /// A map's keys and values; nothing for any other value.
+    #[inline]
     pub fn pairs(self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> {
         let mut children = self.children(Kind::Map);
         std::iter::from_fn(move || Some((children.next()?, children.next()?)))
     }
 
+    #[inline]
     fn children(self, of: Kind) -> impl Iterator<Item = Value<'a>> {
         let mut index = if self.kind() == of { self.index + 1 } else { self.token.next };
         std::iter::from_fn(move || {
@@ -166,6 +179,11 @@ impl<'a> Value<'a> {
     /// Of repeated keys the last counts, as it does in Lua.
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Value<'a>> {
+        if self.token.is_flat {
+            let (pairs, _) = self.doc.tape[self.index as usize + 1..self.token.next as usize].as_chunks();
+            let [name, token] = pairs.iter().rfind(|[token, _]| Value { token, ..self }.is(key))?;
+            return Some(Value { index: name.next, token, ..self });
+        }
         let (mut index, mut found) = (self.index + 1, None);
         while self.kind() == Kind::Map && index < self.token.next {
             let [name, value] = self.doc.tape.get(index as usize..)?.first_chunk()?;
@@ -180,12 +198,11 @@ impl<'a> Value<'a> {
     /// Whether this is a string of exactly these bytes.
     #[inline(always)]
     pub fn is(self, text: &[u8]) -> bool {
+        let length = (self.token.end - self.token.start) as usize;
         if self.kind() != Kind::Plain {
             return self.is_when_unescaped(text);
         }
-        // Keys are short, and mostly differ in length or at once, so a call to `memcmp` would cost more.
-        (self.token.end - self.token.start) as usize == text.len()
-            && self.raw().iter().zip(text).all(|(a, b)| a == b)
+        length == text.len() && is_same(self.raw(), text)
     }
 
     #[cold]
@@ -205,6 +222,7 @@ impl<'a> Value<'a> {
     }
 
     /// Appends the value as templates give it: strings bare, tables as JSON, whole numbers without `.0`.
+    #[inline]
     pub fn render(self, out: &mut Vec<u8>) -> Result<(), &'static str> {
         match self.kind() {
             Kind::Escaped => unescape(self.raw(), out),
@@ -240,22 +258,13 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The first quote, backslash or control character at or after `from`, else the end.
+/// Compares slices of one length. Keys are so short that a call to `memcmp` would cost more.
 #[inline(always)]
-fn find_special(text: &[u8], mut from: usize) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    while let Some(chunk) = text.get(from..).and_then(<[u8]>::first_chunk::<8>) {
-        let word = u64::from_le_bytes(*chunk);
-        // A byte's high bit is set where it is below the limit. Borrows only taint later bytes.
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let found = below(word, b' ')
-            | below(word ^ (ONES * u64::from(b'"')), 1)
-            | below(word ^ (ONES * u64::from(b'\\')), 1);
-        let found = found & (ONES << 7);
-        if found != 0 {
-            return from + found.trailing_zeros() as usize / 8;
-        }
-        from += 8;
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        0..4 => a.iter().zip(b).all(|(a, b)| a == b),
+        4..=8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        9..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
     }
-    from + text[from..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
 }

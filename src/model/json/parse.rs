@@ -1,6 +1,7 @@
 //! Reads JSON text into a [`Doc`].
 
-use super::{Doc, Kind, MAX_DEPTH, Token, find_special};
+use super::scan::Stop;
+use super::{Doc, Kind, MAX_DEPTH, Token};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{problem} at byte {at}")]
@@ -11,194 +12,218 @@ pub struct JsonError {
 
 impl Doc {
     /// Reads JSON from outside: it must be UTF-8, and may start with a byte order mark.
+    #[inline]
     pub fn parse(&mut self, text: &[u8]) -> Result<(), JsonError> {
         let text = text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text);
-        if !text.is_ascii()
+        let parsed = self.parse_to_depth(text, MAX_DEPTH);
+        if parsed != Ok(Bytes::Ascii)
             && let Err(error) = str::from_utf8(text)
         {
             self.clear();
             return Err(JsonError { problem: "a byte that is not UTF-8", at: error.valid_up_to() });
         }
-        self.parse_to_depth(text, MAX_DEPTH)
+        parsed.map(drop)
     }
 
     /// Reads text that a `Doc` wrote. Its strings may hold any bytes, and stages may have nested it.
+    #[inline]
     pub fn parse_stored(&mut self, text: &[u8]) -> Result<(), JsonError> {
-        self.parse_to_depth(text, 2 * MAX_DEPTH)
+        self.parse_to_depth(text, 2 * MAX_DEPTH).map(drop)
     }
 
-    fn parse_to_depth(&mut self, text: &[u8], depth: usize) -> Result<(), JsonError> {
+    fn parse_to_depth(&mut self, text: &[u8], depth: usize) -> Result<Bytes, JsonError> {
         self.clear();
-        let mut parser = Parser { text, at: 0, tape: &mut self.tape };
-        let parsed = parser.document(depth).map_err(|problem| JsonError { problem, at: parser.at });
-        match parsed {
-            Ok(()) => self.text.extend_from_slice(text),
-            Err(_) => self.tape.clear(),
+        let length = text.len();
+        if length >= u32::MAX as usize {
+            return Err(JsonError { problem: "more than 4GiB of text", at: 0 });
         }
-        parsed
+        // No value goes on through a zero, so every scan can read a whole chunk and still stop in time.
+        self.text.reserve(length + 16);
+        self.text.extend_from_slice(text);
+        self.text.extend_from_slice(&[0; 16]);
+        let mut parser = Parser { length, tape: &mut self.tape, bytes: Bytes::Ascii };
+        let parsed = parser.document(&self.text, depth).map(|()| parser.bytes);
+        self.text.truncate(length);
+        parsed.inspect_err(|_| self.clear())
     }
 }
 
-struct Parser<'a> {
-    text: &'a [u8],
-    at: usize,
-    tape: &'a mut Vec<Token>,
+#[derive(Clone, Copy, PartialEq)]
+enum Bytes {
+    Ascii,
+    Any,
 }
 
-type Step = Result<(), &'static str>;
+/// Each step takes the padded text and a place in it, and gives the place after what it read.
+struct Parser<'a> {
+    /// Of the text without its padding.
+    length: usize,
+    tape: &'a mut Vec<Token>,
+    bytes: Bytes,
+}
+
+type Step = Result<usize, JsonError>;
+
+#[cold]
+fn refuse(problem: &'static str, at: usize) -> Step {
+    Err(JsonError { problem, at })
+}
+
+/// The next byte that is not white space, and its place.
+#[inline(always)]
+fn peek(text: &[u8], mut at: usize) -> (u8, usize) {
+    loop {
+        match text[at] {
+            byte @ b'!'.. => return (byte, at),
+            b' ' | b'\t' | b'\n' | b'\r' => at += 1,
+            byte => return (byte, at),
+        }
+    }
+}
+
+#[inline(always)]
+fn digits(text: &[u8], at: usize) -> Step {
+    match Stop::NotDigit.find(text, at) {
+        end if end > at => Ok(end),
+        _ => refuse("expected a digit", at),
+    }
+}
 
 impl Parser<'_> {
-    fn document(&mut self, depth: usize) -> Step {
-        if u32::try_from(self.text.len()).is_err() {
-            return Err("more than 4GiB of text");
-        }
-        self.value(depth)?;
-        if self.peek().is_some() { Err("more text after the value") } else { Ok(()) }
-    }
-
-    /// The next byte that is not white space.
     #[inline(always)]
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.get(self.at)? {
-                byte @ b'!'.. => return Some(byte),
-                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
-                byte => return Some(byte),
-            }
-        }
+    fn document(&mut self, text: &[u8], depth: usize) -> Result<(), JsonError> {
+        let (_, end) = peek(text, self.value(text, 0, depth)?);
+        if end == self.length { Ok(()) } else { refuse("more text after the value", end).map(drop) }
     }
 
     #[inline(always)]
-    fn push(&mut self, kind: Kind, start: usize) {
+    fn push(&mut self, kind: Kind, start: usize, end: usize) {
         let next = self.tape.len() as u32 + 1;
-        self.tape.push(Token { kind, size: 0, start: start as u32, end: self.at as u32, next });
+        self.tape.push(Token::new(kind, start as u32, end as u32, next));
     }
 
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Step {
-        match self.peek() {
-            Some(b'"') => self.string(),
-            Some(b'-' | b'0'..=b'9') => self.number(),
-            Some(b'{') => self.container(Kind::Map, b'}', depth),
-            Some(b'[') => self.container(Kind::List, b']', depth),
-            Some(b't') => self.word(b"true", Kind::True),
-            Some(b'f') => self.word(b"false", Kind::False),
-            Some(b'n') => self.word(b"null", Kind::Null),
-            Some(b'N' | b'I') => Err("expected a value (JSON has no NaN or Infinity)"),
-            Some(_) => Err("expected a value"),
-            None => Err("the text ends where a value should be"),
+    fn value(&mut self, text: &[u8], at: usize, depth: usize) -> Step {
+        match peek(text, at) {
+            (b'"', at) => self.string(text, at),
+            (b'1'..=b'9', at) => self.number(text, at, Stop::NotDigit.find(text, at)),
+            (_, at) => self.other_value(text, at, depth),
         }
     }
 
-    fn word(&mut self, word: &[u8], kind: Kind) -> Step {
-        let start = self.at;
-        if !self.text[start..].starts_with(word) {
-            return Err("expected a value");
+    #[inline(never)]
+    fn other_value(&mut self, text: &[u8], at: usize, depth: usize) -> Step {
+        match text[at] {
+            b'{' => self.container::<true>(text, at, depth),
+            b'[' => self.container::<false>(text, at, depth),
+            b'0' => self.number(text, at, at + 1),
+            b'-' if text[at + 1] == b'0' => self.number(text, at, at + 2),
+            b'-' => self.number(text, at, digits(text, at + 1)?),
+            b't' => self.word(text, at, b"true", Kind::True),
+            b'f' => self.word(text, at, b"false", Kind::False),
+            b'n' => self.word(text, at, b"null", Kind::Null),
+            b'N' | b'I' => refuse("expected a value (JSON has no NaN or Infinity)", at),
+            _ if at == self.length => refuse("the text ends where a value should be", at),
+            _ => refuse("expected a value", at),
         }
-        self.at += word.len();
-        self.push(kind, start);
-        Ok(())
     }
 
-    fn container(&mut self, kind: Kind, close: u8, depth: usize) -> Step {
-        let depth = depth.checked_sub(1).ok_or("nested deeper than 128 levels")?;
-        let index = self.tape.len();
-        self.push(kind, self.at);
-        self.at += 1;
-        let mut size = 0u16;
-        while size > 0 || self.peek() != Some(close) {
-            if kind == Kind::Map {
-                self.key()?;
+    #[inline(always)]
+    fn word(&mut self, text: &[u8], at: usize, word: &[u8], kind: Kind) -> Step {
+        if !text[at..].starts_with(word) {
+            return refuse("expected a value", at);
+        }
+        self.push(kind, at, at + word.len());
+        Ok(at + word.len())
+    }
+
+    #[inline(never)]
+    fn container<const IS_MAP: bool>(&mut self, text: &[u8], start: usize, depth: usize) -> Step {
+        let (kind, close) = if IS_MAP { (Kind::Map, b'}') } else { (Kind::List, b']') };
+        let Some(depth) = depth.checked_sub(1) else { return refuse("nested deeper than 128 levels", start) };
+        let (index, mut size) = (self.tape.len(), 0);
+        self.push(kind, start, start);
+        let (first, mut at) = peek(text, start + 1);
+        if first != close {
+            loop {
+                if IS_MAP {
+                    at = self.key(text, at)?;
+                }
+                let after;
+                (after, at) = peek(text, self.value(text, at, depth)?);
+                size += 1;
+                match after {
+                    b',' => at += 1,
+                    _ if after == close => break,
+                    _ if at == self.length => return refuse("the text ends before its closing bracket", at),
+                    _ => return refuse("expected a comma or a closing bracket", at),
+                }
             }
-            self.value(depth)?;
-            size = size.saturating_add(1);
-            match self.peek() {
-                Some(b',') => self.at += 1,
-                Some(byte) if byte == close => break,
-                Some(_) => return Err("expected a comma or a closing bracket"),
-                None => return Err("the text ends before its closing bracket"),
-            }
         }
-        self.at += 1;
-        let next = self.tape.len() as u32;
-        self.tape[index] = Token { size, end: self.at as u32, next, ..self.tape[index] };
-        Ok(())
+        let next = self.tape.len();
+        self.tape[index] = Token {
+            size: size.min(u16::MAX.into()) as u16,
+            is_flat: IS_MAP && next - index == 2 * size + 1,
+            ..Token::new(kind, start as u32, at as u32 + 1, next as u32)
+        };
+        Ok(at + 1)
     }
 
     #[inline(always)]
-    fn key(&mut self) -> Step {
-        if self.peek() != Some(b'"') {
-            return Err("expected a key in double quotes");
+    fn key(&mut self, text: &[u8], at: usize) -> Step {
+        let end = match peek(text, at) {
+            (b'"', at) => self.string(text, at)?,
+            (_, at) => return refuse("expected a key in double quotes", at),
+        };
+        match peek(text, end) {
+            (b':', at) => Ok(at + 1),
+            (_, at) => refuse("expected a colon", at),
         }
-        self.string()?;
-        if self.peek() != Some(b':') {
-            return Err("expected a colon");
-        }
-        self.at += 1;
-        Ok(())
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Step {
-        let start = self.at + 1;
-        self.at = find_special(self.text, start);
-        if self.text.get(self.at) != Some(&b'"') {
-            return self.escaped_string(start);
+    fn string(&mut self, text: &[u8], quote: usize) -> Step {
+        let end = Stop::SpecialOrNotAscii.find(text, quote + 1);
+        if text[end] != b'"' {
+            return self.other_string(text, quote + 1, end);
         }
-        self.push(Kind::Plain, start);
-        self.at += 1;
-        Ok(())
+        self.push(Kind::Plain, quote + 1, end);
+        Ok(end + 1)
     }
 
-    #[cold]
-    fn escaped_string(&mut self, start: usize) -> Step {
+    #[inline(never)]
+    fn other_string(&mut self, text: &[u8], start: usize, mut at: usize) -> Step {
+        let mut kind = Kind::Plain;
         loop {
-            self.at = find_special(self.text, self.at);
-            match self.text.get(self.at) {
-                Some(b'"') => break,
-                Some(b'\\') => self.at += escape(&self.text[self.at..]).ok_or("an invalid escape")?.1,
-                Some(_) => return Err("an unescaped control character in a string"),
-                None => return Err("the text ends inside a string"),
+            at = Stop::Special.find(text, at);
+            match text[at] {
+                b'"' => break,
+                b'\\' => match escape(&text[at..]) {
+                    Some((_, length)) => (kind, at) = (Kind::Escaped, at + length),
+                    None => return refuse("an invalid escape", at),
+                },
+                _ if at == self.length => return refuse("the text ends inside a string", at),
+                _ => return refuse("an unescaped control character in a string", at),
             }
         }
-        self.push(Kind::Escaped, start);
-        self.at += 1;
-        Ok(())
+        self.bytes = Bytes::Any;
+        self.push(kind, start, at);
+        Ok(at + 1)
     }
 
+    /// The number's whole part ends at `at`.
     #[inline(always)]
-    fn number(&mut self) -> Step {
-        let start = self.at;
+    fn number(&mut self, text: &[u8], start: usize, mut at: usize) -> Step {
         let mut kind = Kind::Integer;
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
+        if text[at] == b'.' {
+            (kind, at) = (Kind::Float, digits(text, at + 1)?);
         }
-        if self.eat(b".") {
-            kind = Kind::Float;
-            self.digits()?;
+        if text[at] | 0x20 == b'e' {
+            let sign = usize::from(matches!(text[at + 1], b'+' | b'-'));
+            (kind, at) = (Kind::Float, digits(text, at + 1 + sign)?);
         }
-        if self.eat(b"eE") {
-            kind = Kind::Float;
-            self.eat(b"+-");
-            self.digits()?;
-        }
-        self.push(kind, start);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn eat<const N: usize>(&mut self, any_of: &[u8; N]) -> bool {
-        let found = self.text.get(self.at).is_some_and(|byte| any_of.contains(byte));
-        self.at += usize::from(found);
-        found
-    }
-
-    #[inline(always)]
-    fn digits(&mut self) -> Step {
-        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { Err("expected a digit") } else { Ok(()) }
+        self.push(kind, start, at);
+        Ok(at)
     }
 }
 
@@ -227,7 +252,7 @@ fn escape(text: &[u8]) -> Option<(char, usize)> {
 /// Appends the bytes that a parsed string stands for.
 pub fn unescape(mut raw: &[u8], out: &mut Vec<u8>) {
     loop {
-        let (plain, rest) = raw.split_at(find_special(raw, 0));
+        let (plain, rest) = raw.split_at(Stop::Special.find(raw, 0));
         out.extend_from_slice(plain);
         let Some((found, length)) = escape(rest) else { return };
         out.extend_from_slice(found.encode_utf8(&mut [0; 4]).as_bytes());

@@ -1,6 +1,7 @@
 //! Builds a [`Doc`] value by value, writing its text and its index together.
 
-use super::{Doc, Kind, Token, Value, find_special};
+use super::scan::Stop;
+use super::{Doc, Kind, Token, Value};
 
 /// A list or map that has been begun, to be given back to [`Doc::end`].
 #[must_use]
@@ -17,7 +18,7 @@ impl Doc {
     #[inline]
     fn index(&mut self, kind: Kind, start: usize) {
         let (end, next) = (self.text.len() as u32, self.tape.len() as u32 + 1);
-        self.tape.push(Token { kind, size: 0, start: start as u32, end, next });
+        self.tape.push(Token::new(kind, start as u32, end, next));
     }
 
     #[inline]
@@ -36,6 +37,7 @@ impl Doc {
         if value { self.token(Kind::True, b"true") } else { self.token(Kind::False, b"false") }
     }
 
+    #[inline]
     pub fn integer(&mut self, value: impl itoa::Integer) {
         self.token(Kind::Integer, itoa::Buffer::new().format(value).as_bytes());
     }
@@ -49,23 +51,35 @@ impl Doc {
     }
 
     #[inline]
-    pub fn string(&mut self, mut value: &[u8]) {
+    pub fn string(&mut self, value: &[u8]) {
+        self.text.reserve(value.len() + 18);
         self.separate();
         self.text.push(b'"');
         let start = self.text.len();
-        let mut kind = Kind::Plain;
-        loop {
-            let (plain, rest) = value.split_at(find_special(value, 0));
-            self.text.extend_from_slice(plain);
-            let Some((special, rest)) = rest.split_first() else { break };
-            self.escape(*special);
-            (kind, value) = (Kind::Escaped, rest);
+        self.text.extend_from_slice(value);
+        // The padding lets a short string be looked through in one step.
+        self.text.extend_from_slice(&[b'"'; 16]);
+        let special = Stop::Special.find(&self.text, start);
+        let kind = if special - start == value.len() { Kind::Plain } else { Kind::Escaped };
+        self.text.truncate(special);
+        if kind == Kind::Escaped {
+            self.escape_all(&value[special - start..]);
         }
         self.index(kind, start);
         self.text.push(b'"');
     }
 
+    /// `rest` starts with a byte that needs it.
     #[cold]
+    fn escape_all(&mut self, mut rest: &[u8]) {
+        while let Some((special, tail)) = rest.split_first() {
+            self.escape(*special);
+            let plain;
+            (plain, rest) = tail.split_at(Stop::Special.find(tail, 0));
+            self.text.extend_from_slice(plain);
+        }
+    }
+
     fn escape(&mut self, byte: u8) {
         let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
         match byte {
@@ -99,7 +113,8 @@ impl Doc {
         self.text.push(if is_map { b'}' } else { b']' });
         // Counting descendants, not children, overestimates; the size is only a hint.
         let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(256) as u16;
-        self.tape[index] = Token { size, end: self.text.len() as u32, next: self.tape.len() as u32, ..token };
+        let (end, next) = (self.text.len() as u32, self.tape.len() as u32);
+        self.tape[index] = Token { size, ..Token::new(token.kind, token.start, end, next) };
     }
 
     /// Copies a value from another document.

@@ -39,7 +39,7 @@ fn damaged(bytes: &[u8], edits: &Edits) -> Vec<u8> {
 /// Gives `bytes` the checksum that they would have after `prefix`.
 fn resealed(prefix: &[u8], bytes: &[u8]) -> Vec<u8> {
     let mut sealed = [prefix, &bytes[..bytes.len() - 4]].concat();
-    wire::seal(&mut sealed, 0);
+    wire::seal(&mut sealed);
     sealed.split_off(prefix.len())
 }
 

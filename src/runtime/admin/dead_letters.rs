@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::redis::Entry;
+use crate::runtime::notes;
 use crate::runtime::process::Fatal;
-use crate::runtime::record;
 use crate::status::Wait;
 
 /// Who runs a replay that has been asked for.
@@ -60,7 +60,7 @@ impl Admin<'_> {
     pub async fn replay(&self, last: &str) -> Result<Replayer, Fatal> {
         let home = &self.servers.home;
         let replay = async |wait: &Wait| {
-            home.note(wait, self.limit, record::REPLAY, Some(last)).await;
+            home.note(wait, self.limit, notes::REPLAY, Some(last)).await;
             let mut progress = None;
             while let Some((oldest, _)) = home.dead_letters(wait, self.limit, None, last, 1).await.pop() {
                 if self.member_count().await? == 0 {
@@ -75,7 +75,7 @@ impl Admin<'_> {
                 );
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
-            home.note(wait, self.limit, record::REPLAY, None).await;
+            home.note(wait, self.limit, notes::REPLAY, None).await;
             Ok(Replayer::Done)
         };
         self.step("the replay", replay).await

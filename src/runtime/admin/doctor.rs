@@ -7,8 +7,8 @@ use crate::kafka::{Kafka, Position};
 use crate::model::template::Template;
 use crate::model::{Name, TaskId};
 use crate::redis::{Finding, Redis, Severity};
+use crate::runtime::notes;
 use crate::runtime::process::{Fatal, Servers, Topics, home_limit};
-use crate::runtime::record;
 use crate::status::{CHECKPOINT, Status, Trouble, Wait};
 
 struct Doctor<'a, F> {
@@ -152,7 +152,7 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
 
     async fn topic(&mut self, kafka: &Kafka, name: Name, leaders: &[i32]) {
         let (about, count) = (format!("topic {name}"), leaders.len());
-        let tasks = (0..count as i32).map(|partition| TaskId { topic: name, partition }).collect();
+        let tasks = TaskId::all(name, count).collect();
         match kafka.offsets(&self.wait, tasks, Position::Latest).await {
             Ok(_) => self.say(
                 Severity::Fine,
@@ -172,15 +172,15 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
 
     async fn stored(&mut self, servers: &Servers, topics: &Topics, file: &str) -> Result<(), Trouble> {
         let plan = self.plan;
-        let known = servers.home.record(&self.wait, home_limit(plan)).await?;
+        let known = servers.home.notes(&self.wait, home_limit(plan)).await?;
         for (id, node) in plan.nodes.iter().enumerate() {
             let (about, was) =
-                (format!("stage {}", node.name), known.get(&format!("{}{}", record::STAGE, node.name)));
-            match was.zip(record::fingerprint(plan, topics, id)) {
+                (format!("stage {}", node.name), known.get(&format!("{}{}", notes::STAGE, node.name)));
+            match was.zip(notes::fingerprint(plan, topics, id)) {
                 Some((was, is)) if *was != is => self.say(
                     Severity::Failure,
                     about,
-                    record::changed_fingerprint(node.name, was, &is, file).message,
+                    notes::changed_fingerprint(node.name, was, &is, file).message,
                 ),
                 Some(_) => self.say(Severity::Fine, about, "its stored state fits it"),
                 None => {}

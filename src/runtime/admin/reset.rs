@@ -9,8 +9,8 @@ use crate::model::outbox::Epoch;
 use crate::model::wire::Unreadable;
 use crate::model::{NextOffset, TaskId};
 use crate::redis::{Claim, Commit, Header, Verdict};
+use crate::runtime::notes;
 use crate::runtime::process::{Fatal, Topics, tasks_of};
-use crate::runtime::record;
 use crate::runtime::start::unless_refused;
 use crate::status::Wait;
 
@@ -107,9 +107,9 @@ impl Admin<'_> {
         let finish = async |wait: &Wait| {
             let is_outdated = |field: &&String| match reset {
                 Reset::To(_) => *field != "v",
-                Reset::Stage(stage) => field.strip_prefix(record::STAGE) == Some(stage),
+                Reset::Stage(stage) => field.strip_prefix(notes::STAGE) == Some(stage),
             };
-            for field in wait.persist(|| home.record(wait, self.limit)).await.keys().filter(is_outdated) {
+            for field in wait.persist(|| home.notes(wait, self.limit)).await.keys().filter(is_outdated) {
                 home.note(wait, self.limit, field, None).await;
             }
             if positions.is_empty() {
@@ -148,7 +148,10 @@ impl Admin<'_> {
         let claimed = claimed.map_err(|why| {
             Fatal::person(format!("the checkpoint of {task} is refused: {why}; reset with --to"))
         })?;
-        let mut tag = claimed.ok_or_else(|| started_meanwhile(task))?.tag;
+        let mut tag = claimed
+            .filter(|claimed| claimed.before == header.tag)
+            .ok_or_else(|| started_meanwhile(task))?
+            .tag;
         let (mut cursor, mut cleared) = (Some("0".into()), 0);
         while let Some(at) = cursor {
             let (page, next) = home.scan(wait, self.limit, task, at).await;

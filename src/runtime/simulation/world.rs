@@ -15,9 +15,10 @@ use crate::model::outbox::{Epoch, Outbox, Tag};
 use crate::model::record::Fetched;
 use crate::model::{Name, NextOffset, TaskId, WallTime};
 use crate::redis::{Header, Home, Redis, Verdict};
+use crate::runtime::child;
 use crate::runtime::process::{Fatal, home_limit};
-use crate::runtime::task::commit::{Produce, Stored as Committed, Targets};
-use crate::runtime::task::restore::{Restorer, Stored};
+use crate::runtime::task::commit::{Committed, Produce, Targets};
+use crate::runtime::task::restore::{Checkpoint, Restorer};
 use crate::status::{CHECKPOINT, Status};
 
 const SOURCE: Name = Name::fixed("events");
@@ -35,13 +36,13 @@ pub struct Servers {
     redis: Vec<Arc<Redis>>,
     home: Arc<Home>,
     judge: Mutex<redis::Connection>,
-    _server: (crate::cli::Child, tempfile::TempDir),
+    _server: (child::Child, tempfile::TempDir),
 }
 
 impl Servers {
     pub async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (server, url) = crate::cli::redis_server(folder.path()).unwrap();
+        let (server, url) = child::redis_server(folder.path()).unwrap();
         let (plan, status) =
             (Plan::from_text(&model::PIPELINE.replace("URL", &url)), Status::new(Name::fixed("sim")));
         let redis: Vec<_> =
@@ -243,7 +244,7 @@ impl<'a> World<'a> {
 
     async fn claim(&mut self, task: TaskId) -> Owner {
         let servers = self.servers;
-        let stored = Stored {
+        let stored = Checkpoint {
             task,
             home: servers.home.clone(),
             status: servers.status.clone(),
@@ -331,10 +332,8 @@ impl<'a> World<'a> {
         for commit in self.history.values_mut() {
             commit.was_lost |= commit.applied_at.take_if(|at| *at > taken).is_some();
         }
-        // Requests to the old primary go with it. A zombie that outlives the loss of its successor's
-        // claim is among the stated limits.
+        // Requests to the old primary go with it. A zombie whose successor's claim is lost owns the task again.
         self.late_commits.clear();
-        self.owners.retain(|owner| owner.tag.epoch == self.highest[&owner.task]);
         Some("rollback of the home")
     }
 }

@@ -92,7 +92,7 @@ impl Fates {
 }
 
 /// A commit that Redis has confirmed, and whose outbox is yet to be delivered.
-pub struct Stored {
+pub struct Committed {
     pub outbox: Outbox,
     pub fates: Fates,
 }
@@ -120,7 +120,7 @@ impl Targets<'_> {
         (self.status.wait(stage, Some(self.task)), limit)
     }
 
-    pub async fn store(&self, tag: Tag, Batch { effects, progress }: Batch) -> Result<Stored, Verdict> {
+    pub async fn store(&self, tag: Tag, Batch { effects, progress }: Batch) -> Result<Committed, Verdict> {
         let plan = self.plan;
         let mut outbox = Outbox { tag, messages: effects.messages, ..Outbox::default() };
         let (mut own, mut dead, mut replayed) = (
@@ -175,11 +175,11 @@ impl Targets<'_> {
         let mut fates =
             Fates { is_replay: !replayed.is_empty() || !outbox.replayed.is_empty(), ..Fates::default() };
         fates.of_commands(self.task, &own, &rejections, true);
-        Ok(Stored { outbox, fates })
+        Ok(Committed { outbox, fates })
     }
 
     /// Safe to repeat, also by another owner: every part carries the commit's own tag.
-    pub async fn deliver(&self, Stored { outbox, mut fates }: Stored, produce: &Produce<'_>) -> Fates {
+    pub async fn deliver(&self, Committed { outbox, mut fates }: Committed, produce: &Produce<'_>) -> Fates {
         if outbox.is_empty() {
             return fates;
         }

@@ -7,6 +7,7 @@ use super::session::Session;
 use crate::engine::{Load, Stop, Work};
 use crate::kafka::Event;
 use crate::model::NextOffset;
+use crate::model::record::Fetched;
 use crate::model::units::show_elapsed;
 use crate::runtime::process::{Fatal, partitions};
 use crate::status::{Trouble, wall_now};
@@ -134,7 +135,11 @@ impl Session<'_> {
             return Ok(Some(Pause::Held));
         }
         match self.reader.next() {
-            Some(Event::Record(fetched)) if fetched.offset >= stop_at.0 => self.engine.skip_to(stop_at),
+            // The end may yet be moved on, by a process that starts later.
+            Some(Event::Record(Fetched { offset, .. })) if offset >= stop_at.0 => {
+                self.reader.put_back(offset);
+                self.engine.skip_to(stop_at);
+            }
             Some(Event::Record(fetched)) if fetched.offset < self.engine.position().0 => {}
             Some(Event::Record(fetched)) => self.engine.accept(&fetched),
             Some(Event::End(end)) => self.engine.skip_to(end.min(stop_at)),

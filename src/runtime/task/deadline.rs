@@ -1,6 +1,6 @@
 //! The checkpoint deadline: from a commit's falling due to its being confirmed.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Ending;
 use super::session::Session;
@@ -21,8 +21,8 @@ impl Deadline {
         self.due.get_or_insert_with(Instant::now);
     }
 
-    pub fn has_been_due_for(&self) -> Duration {
-        self.due.map_or(Duration::ZERO, |due| due.elapsed())
+    pub fn due(&self) -> Option<Instant> {
+        self.due
     }
 
     pub fn take_due(&mut self) -> Instant {
@@ -97,7 +97,7 @@ impl Session<'_> {
         let is_named = status.stalls().iter().any(|stall| stall.task == Some(task));
         let stall = || {
             let wait = status.wait_since(stage, Some(task), due);
-            wait.report(Trouble { setting: cause.setting, ..cause.clone() }.overdue());
+            wait.report(cause.clone().overdue());
             wait
         };
         if count <= spec.tolerable_failures {

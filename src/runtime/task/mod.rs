@@ -3,6 +3,7 @@
 pub mod commit;
 mod compute;
 mod deadline;
+mod flight;
 mod opening;
 mod publish;
 mod replay;
@@ -11,7 +12,7 @@ mod session;
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -22,7 +23,7 @@ pub use publish::DeadLetterLog;
 use super::Until;
 use super::process::{Fatal, Process};
 use super::worker::Local;
-use crate::model::outbox::Epoch;
+use crate::model::outbox::{Epoch, Tag};
 use crate::model::{NextOffset, TaskId, WallTime};
 use crate::status::{CHECKPOINT, Trouble, Wait};
 
@@ -37,6 +38,10 @@ pub struct Control {
     pub ended: CancellationToken,
     /// The partition's end, and when the broker was asked for it.
     end: Mutex<Option<(NextOffset, WallTime)>>,
+    /// The task's last commit, while it has nothing to add to it.
+    pub resting_at: Mutex<Option<Tag>>,
+    /// A commit that was found in place on the task's behalf, and when Redis was asked.
+    pub vouched: Mutex<Option<(Tag, Instant)>>,
 }
 
 impl Control {
@@ -49,6 +54,8 @@ impl Control {
             abandon: token(),
             ended: token(),
             end: Mutex::default(),
+            resting_at: Mutex::default(),
+            vouched: Mutex::default(),
         }
     }
 

@@ -5,19 +5,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::commit::{Fates, Stored as Committed};
+use super::commit::{Committed, Fates};
 use super::publish::StateShare;
-use super::restore::{Restored, Restorer, Stored};
-use super::{Memory, session};
+use super::restore::{Checkpoint, Restored, Restorer};
+use super::{Memory, flight};
 use crate::config::spec::{OnGap, OnLoss, Source, Start};
 use crate::engine::{Engine, Setup};
-use crate::kafka::Position;
+use crate::kafka::{Position, Topic};
 use crate::model::outbox::Tag;
 use crate::model::{Name, NextOffset, TaskId};
 use crate::redis::Header;
 use crate::runtime::process::{Fatal, Process, home_limit, partitions};
 use crate::runtime::worker::Local;
-use crate::runtime::{monitor, record};
+use crate::runtime::{monitor, notes};
 use crate::status::{CHECKPOINT, Wait, wall_now};
 
 pub struct Opened {
@@ -35,8 +35,8 @@ struct Opening<'a> {
     task: TaskId,
     stage: Name,
     source: Option<&'a Source>,
-    topic_id: String,
-    record: BTreeMap<String, String>,
+    topic: Topic,
+    notes: BTreeMap<String, String>,
     /// Whether this process has itself seen a checkpoint of the task.
     had_checkpoint: bool,
     share: StateShare,
@@ -50,25 +50,24 @@ pub async fn open(
     memory: &mut Memory,
 ) -> Result<Opened, Fatal> {
     let (plan, limit) = (&setup.plan, home_limit(&setup.plan));
-    let entry = &plan.nodes[plan.entry(task.topic).unwrap_or_default()];
-    let is_known = || {
-        process
-            .topics
-            .lock()
-            .get(&task.topic)
-            .is_some_and(|topic| (task.partition as usize) < topic.leaders.len())
+    let entry = plan.first_node(task.topic);
+    let known = || {
+        let topic = process.topics.lock().get(&task.topic).cloned();
+        topic.filter(|topic| (task.partition as usize) < topic.leaders.len())
     };
-    while !is_known() {
+    let topic = loop {
+        if let Some(topic) = known() {
+            break topic;
+        }
         process.spawn(|process| async move { monitor::refresh_topic(&process, task.topic).await }).await?;
         tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    let read_record = |process: Arc<Process>| async move {
-        let wait = process.status.wait(CHECKPOINT, Some(task));
-        wait.persist(|| process.servers.home.record(&wait, limit)).await
     };
-    let record = process.spawn(read_record).await;
-    local.pulse.avoid(record::stuck_notes(&record));
-    let topic_id = process.topics.lock().get(&task.topic).map(|topic| topic.id.clone()).unwrap_or_default();
+    let read_notes = |process: Arc<Process>| async move {
+        let wait = process.status.wait(CHECKPOINT, Some(task));
+        wait.persist(|| process.servers.home.notes(&wait, limit)).await
+    };
+    let notes = process.spawn(read_notes).await;
+    local.pulse.avoid(notes::stuck_notes(&notes));
     let (had_checkpoint, share) = (memory.position.is_some(), StateShare::new(process, task));
     let opening = Opening {
         process,
@@ -76,13 +75,13 @@ pub async fn open(
         task,
         stage: entry.name,
         source: entry.source(),
-        topic_id,
-        record,
+        topic,
+        notes,
         had_checkpoint,
         share,
     };
 
-    let stored = Stored {
+    let checkpoint = Checkpoint {
         task,
         home: process.servers.home.clone(),
         status: process.status.clone(),
@@ -90,7 +89,7 @@ pub async fn open(
         main: process.main.clone(),
     };
     let Restored { mut engine, tag, outbox } =
-        stored.restore(&opening, &opening.topic_id, memory.epoch).await?;
+        checkpoint.restore(&opening, &opening.topic.id, memory.epoch).await?;
     (memory.epoch, memory.position) = (tag.epoch, Some(engine.position()));
     if let Some((name, _)) =
         outbox.redis.iter().find(|(name, _)| process.servers.redis.iter().all(|redis| redis.name != *name))
@@ -102,7 +101,7 @@ pub async fn open(
     }
     let (has_outbox, own_plan) = (!outbox.is_empty(), plan.clone());
     let deliver = |process| async move {
-        session::deliver(&process, &own_plan, task, Committed { outbox, fates: Fates::default() }).await
+        flight::deliver(&process, &own_plan, task, Committed { outbox, fates: Fates::default() }).await
     };
     process.spawn(deliver).await.tell(&mut engine, plan);
     let end = opening.check_log(&mut engine).await?;
@@ -182,9 +181,10 @@ impl Restorer for Opening<'_> {
     }
 
     fn check(&self, header: &Header) -> Result<(), Fatal> {
-        let is_same =
-            header.topic_id.is_empty() || self.topic_id.is_empty() || header.topic_id == self.topic_id;
-        if is_same { Ok(()) } else { Err(monitor::made_anew(self.task.topic, &self.process.file)) }
+        if self.topic.is_other_than(&header.topic_id) {
+            return Err(monitor::made_anew(self.task.topic, &self.process.file));
+        }
+        Ok(())
     }
 
     async fn first_position(&self) -> Result<NextOffset, Fatal> {
@@ -222,7 +222,7 @@ impl Restorer for Opening<'_> {
             (false, _, None) => {}
         }
         let first_count =
-            self.record.get(&record::partitions_field(task.topic)).and_then(|count| count.parse().ok());
+            self.notes.get(&notes::partitions_field(task.topic)).and_then(|count| count.parse().ok());
         let is_original = task.partition < first_count.unwrap_or(i32::MAX);
         Ok(self
             .offset(self.source.filter(|_| is_original).map_or(Start::Earliest, |source| source.start).into())

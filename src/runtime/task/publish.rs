@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::compute::Pause;
-use super::session::{Flight, Session};
+use super::flight::Flight;
+use super::session::Session;
 use crate::config::Plan;
 use crate::engine::Engine;
 use crate::model::counts::Counts;

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -13,9 +14,11 @@ use crate::redis::{Claim, Claimed, Header, Home, Reply};
 use crate::runtime::process::{Fatal, Pending};
 use crate::status::{CHECKPOINT, Limit, Status};
 
+const SECOND_LOOK_AFTER: Duration = Duration::from_millis(500);
+
 /// A task's checkpoint, reached through the main thread.
 #[derive(Clone)]
-pub struct Stored {
+pub struct Checkpoint {
     pub task: TaskId,
     pub home: Arc<Home>,
     pub status: Arc<Status>,
@@ -41,7 +44,7 @@ pub struct Restored {
     pub outbox: Outbox,
 }
 
-impl Stored {
+impl Checkpoint {
     fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &self,
         ask: impl FnOnce(Self, crate::status::Wait) -> F,
@@ -87,7 +90,17 @@ impl Stored {
         loop {
             let mut engine = restorer.engine();
             let Some(header) = self.header().await.map_err(|why| self.refuse(why))? else {
-                let start = restorer.first_position().await?;
+                let start = match restorer.first_position().await {
+                    Ok(start) => start,
+                    // What looks like a loss may be another owner's first claim, or a failover not yet heard of.
+                    Err(lost) => {
+                        tokio::time::sleep(SECOND_LOOK_AFTER).await;
+                        match self.header().await {
+                            Ok(None) => return Err(lost),
+                            _ => continue,
+                        }
+                    }
+                };
                 let Some(claimed) =
                     self.claim(Claim::New(start), topic_id, above).await.map_err(|why| self.refuse(why))?
                 else {

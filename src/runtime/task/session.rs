@@ -5,11 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-
-use super::commit::{Fates, Stored, Targets};
 use super::compute::Pause;
 use super::deadline::Deadline;
+use super::flight::Flight;
 use super::opening::{self, Opened};
 use super::publish::StateShare;
 use super::replay::Replay;
@@ -20,37 +18,18 @@ use crate::engine::{Engine, Setup, Stop};
 use crate::kafka::Reader;
 use crate::model::lookup::{Found, Query};
 use crate::model::outbox::Tag;
-use crate::model::{Name, NextOffset, TaskId, WallTime};
-use crate::redis::Verdict;
+use crate::model::{Name, NextOffset, WallTime};
 use crate::runtime::Until;
-use crate::runtime::process::{Fatal, Pending, Process, home_limit, limit_of};
+use crate::runtime::process::{Fatal, Pending, Process, limit_of, next_interval};
 use crate::runtime::worker::Local;
-use crate::status::{CHECKPOINT, Wait, wall_now};
+use crate::status::{Wait, wall_now};
 
 /// A check that has taken this long gives way to a commit, which is named for its sink if it stalls.
 const CHECK_YIELDS_AFTER: Duration = Duration::from_millis(200);
 
 const BEHIND_AFTER_MS: i64 = 50;
 /// On a backlog, a batch that gains by it is given this long to fill.
-const LINGER: Duration = Duration::from_millis(150);
-
-/// A commit, or a check of the checkpoint, that Redis has not yet answered.
-pub struct Flight {
-    pending: Pending<Result<Fates, Verdict>>,
-    pub began: Instant,
-    /// `None` for a check.
-    pub commit: Option<Cut>,
-}
-
-pub struct Cut {
-    pub position: NextOffset,
-    pub due: Instant,
-    /// The ms spent in each stage.
-    pub spent: Vec<(Name, f64)>,
-    pub serves: Name,
-    /// The records that it writes, by sink.
-    pub written: Vec<u64>,
-}
+const LINGER: Duration = Duration::from_millis(500);
 
 /// The stalls that a session finds by itself.
 #[derive(Default)]
@@ -69,6 +48,8 @@ pub struct Session<'a> {
     setup: Rc<Setup>,
     pub plan: Arc<Plan>,
     pub stage: Name,
+    /// Whether the task reads a source, and not a re-key topic.
+    is_source: bool,
     pub engine: Engine,
     pub reader: Reader,
     pub tag: Tag,
@@ -90,35 +71,10 @@ pub struct Session<'a> {
     /// Since when the broker has had records that have not arrived, and the last error in fetching.
     pub starved: (Option<Instant>, Option<String>),
     /// Whether Redis holds an outbox that has been delivered, and only needs dropping.
-    holds_outbox: bool,
-    next_interval: Instant,
+    pub holds_outbox: bool,
+    pub next_interval: Instant,
     /// Whether Redis has been asked since the session began to finish.
     has_last_word: bool,
-}
-
-pub async fn deliver(process: &Arc<Process>, plan: &Plan, task: TaskId, stored: Stored) -> Fates {
-    let own = process.clone();
-    let produce: &super::commit::Produce = &move |wait, limit, tag, messages| {
-        let process = own.clone();
-        let is_rekey = messages.first().is_some_and(|(_, message)| message.partition.is_some());
-        async move {
-            if is_rekey { &process.rekey_producer } else { &process.sink_producer }
-                .send(wait, limit, tag, messages)
-                .await
-        }
-        .boxed()
-    };
-    targets(process, plan, task).deliver(stored, produce).await
-}
-
-fn targets<'a>(process: &'a Process, plan: &'a Plan, task: TaskId) -> Targets<'a> {
-    Targets {
-        task,
-        plan,
-        status: &process.status,
-        home: &process.servers.home,
-        redis: &process.servers.redis,
-    }
 }
 
 async fn when_some<F: Future + Unpin>(future: Option<&mut F>) -> F::Output {
@@ -152,7 +108,7 @@ impl<'a> Session<'a> {
         };
         let reader =
             process.fetcher.open(task, engine.position(), control.wake.clone(), end > engine.position());
-        let reader = reader.map_err(|why| Fatal::person(format!("cannot read {task}: {why}")))?;
+        let reader = reader.map_err(Fatal::person)?;
         let plan = setup.plan.clone();
         process.status.board().tasks.entry(task).and_modify(|stats| {
             (stats.committed, stats.end, stats.epoch) =
@@ -161,7 +117,8 @@ impl<'a> Session<'a> {
         });
         process.positions_changed.notify_one();
         Ok(Self {
-            stage: plan.nodes[plan.entry(task.topic).unwrap_or_default()].name,
+            stage: plan.first_node(task.topic).name,
+            is_source: plan.first_node(task.topic).source().is_some(),
             spent: vec![0; plan.nodes.len()],
             unconfirmed: vec![0; plan.nodes.len()],
             next_interval: next_interval(&plan),
@@ -201,9 +158,7 @@ impl<'a> Session<'a> {
         let end =
             (process.until != Until::Stopped).then(|| process.ends.lock().get(&task).copied()).flatten();
         let halt = memory.halt.as_ref().map(|(offset, _)| *offset);
-        let is_source =
-            self.plan.find(&self.stage).is_some_and(|entry| self.plan.nodes[entry].source().is_some());
-        self.stop_at = halt.or(end.filter(|_| is_source));
+        self.stop_at = halt.or(end.filter(|_| self.is_source));
         let has_reached =
             |offset: Option<NextOffset>| offset.is_some_and(|offset| self.engine.position() >= offset);
         let is_rejected = matches!(self.engine.stop(), Some(Stop::Rejected { .. }));
@@ -224,9 +179,7 @@ impl<'a> Session<'a> {
         self.check_stop(halt.is_some())?;
         self.publish(pause);
         self.observe_broker(pause);
-        self.reader
-            .keep_pace(self.is_behind())
-            .map_err(|why| Ending::Fatal(Fatal::person(format!("cannot read {task}: {why}"))))?;
+        self.reader.keep_pace(self.is_behind()).map_err(|why| Ending::Fatal(Fatal::person(why)))?;
 
         // An input that has ended, or a limit that was reached, is no reason to wait for the interval.
         let is_urgent = is_finishing
@@ -240,21 +193,24 @@ impl<'a> Session<'a> {
             self.flight
                 .take_if(|flight| flight.commit.is_none() && flight.began.elapsed() >= CHECK_YIELDS_AFTER);
         }
-        let lingers = pause == Pause::Yielded
+        let lingers = matches!(pause, Pause::Yielded | Pause::Empty)
             && !is_urgent
             && self.engine.gains_by_waiting()
             && self.is_behind()
-            && self.deadline.has_been_due_for() < LINGER.min(self.plan.spec.checkpoint.interval.0);
+            && self.linger_end().is_some_and(|end| Instant::now() < end);
         if self.flight.is_none() && !self.engine.is_mid_batch() && !(wants_commit && lingers) {
             if wants_commit {
                 self.commit();
             } else if is_finishing && self.has_last_word {
                 return Err(self.ending(memory));
+            } else if is_interval && !is_finishing && self.is_vouched_for() {
+                self.next_interval = next_interval(&self.plan);
             } else if is_interval || is_finishing {
                 self.check();
             }
             self.has_last_word = is_finishing;
         }
+        *self.control.resting_at.lock() = (self.flight.is_none() && !wants_commit).then_some(self.tag);
         self.check_deadline()?;
         self.rest(pause, memory).await
     }
@@ -286,6 +242,10 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn linger_end(&self) -> Option<Instant> {
+        Some(self.deadline.due()? + LINGER.min(self.plan.spec.checkpoint.interval.0 / 2))
+    }
+
     /// Whether there are unread records that the broker already had a while ago.
     fn is_behind(&self) -> bool {
         let (position, end) = (self.engine.position(), *self.control.end.lock());
@@ -303,6 +263,7 @@ impl<'a> Session<'a> {
             self.engine.next_broadcast().filter(|_| is_free).map(at),
             self.engine.next_wake().filter(|_| matches!(pause, Pause::Empty | Pause::Held)).map(at),
             self.next_miss(),
+            self.linger_end().filter(|end| is_free && *end > now.0),
         ];
         let at_the_latest = now.0
             + if is_free {
@@ -311,82 +272,6 @@ impl<'a> Session<'a> {
                 CHECK_YIELDS_AFTER
             };
         times.into_iter().flatten().fold(at_the_latest, Instant::min)
-    }
-
-    fn commit(&mut self) {
-        let (task, plan, tag) = (self.control.task, self.plan.clone(), self.tag.next());
-        let batch = self.engine.cut(tag);
-        batch.effects.dead.iter().for_each(|(_, letter)| self.process.dead_letter_log.note(letter));
-        let commands = batch
-            .effects
-            .redis
-            .iter()
-            .flat_map(|commands| commands.iter().next())
-            .map(|command| command.author());
-        let serves = commands
-            .chain(batch.effects.messages.first().map(|message| message.author))
-            .next()
-            .map_or(CHECKPOINT, |author| author.sink);
-        let cut = Cut {
-            position: batch.progress.position,
-            due: self.deadline.take_due(),
-            spent: self.take_spent(),
-            written: std::mem::replace(&mut self.unconfirmed, vec![0; plan.nodes.len()]),
-            serves,
-        };
-        let commit = |process: Arc<Process>| async move {
-            let stored = targets(&process, &plan, task).store(tag, batch).await?;
-            Ok(deliver(&process, &plan, task, stored).await)
-        };
-        self.tag = tag;
-        self.fly(self.process.spawn(commit), Some(cut));
-    }
-
-    /// A quiet task would otherwise never notice that Redis has lost its commits.
-    fn check(&mut self) {
-        let (task, tag, limit) = (self.control.task, self.tag, home_limit(&self.plan));
-        let check = |process: Arc<Process>| async move {
-            match process
-                .servers
-                .home
-                .verify(&process.status.wait(CHECKPOINT, Some(task)), limit, task, tag)
-                .await
-            {
-                Verdict::Confirmed(_) => Ok(Fates::default()),
-                other => Err(other),
-            }
-        };
-        self.deadline.take_due();
-        self.fly(self.process.spawn(check), None);
-    }
-
-    fn fly(&mut self, pending: Pending<Result<Fates, Verdict>>, commit: Option<Cut>) {
-        self.flight = Some(Flight { pending, began: Instant::now(), commit });
-        self.next_interval = next_interval(&self.plan);
-    }
-
-    fn land(&mut self, answered: Result<Fates, Verdict>, memory: &mut Memory) -> Result<(), Ending> {
-        let fates = answered.map_err(|verdict| match verdict {
-            Verdict::Fenced => Ending::Fenced,
-            Verdict::Missing => Ending::Missing,
-            Verdict::RolledBack | Verdict::Confirmed(_) => Ending::RolledBack,
-        })?;
-        fates
-            .rejected
-            .iter()
-            .filter(|(_, buried)| *buried)
-            .for_each(|(letter, _)| self.process.dead_letter_log.note(letter));
-        let had_outbox = fates.had_outbox;
-        fates.tell(&mut self.engine, &self.plan);
-        let Some(flight) = self.flight.take() else { return Ok(()) };
-        if let Some(cut) = &flight.commit {
-            (self.holds_outbox, memory.position) = (had_outbox, Some(cut.position));
-            self.deadline.confirmed();
-            self.replay.is_wanted = !self.replay.queue.is_empty();
-            self.stalls.missed = None;
-        }
-        self.publish_confirmation(flight);
-        Ok(())
     }
 
     pub fn look_up(&mut self, node: NodeId, queries: Vec<Query>) {
@@ -411,10 +296,4 @@ impl<'a> Session<'a> {
             _ => Ending::Finished,
         }
     }
-}
-
-/// Intervals end on the same beat in every task, so that an idle process wakes once for all of them.
-fn next_interval(plan: &Plan) -> Instant {
-    let interval = plan.spec.checkpoint.interval.0.as_millis() as i64;
-    Instant::now() + Duration::from_millis((interval - wall_now().0.rem_euclid(interval)) as u64)
 }

@@ -6,26 +6,15 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Kafka, Topic, client_config};
 use crate::support::{PATIENCE, eventually, eventually_some, secs};
 
-/// A member's id changes when it leaves or is thrown out, and joins again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member {
-    pub id: String,
-    pub client_id: String,
-}
-
 impl Kafka {
-    /// The members of a group that uses the classic protocol, sorted.
-    pub fn members(&self, group: &str) -> Vec<Member> {
+    /// The ids of the members of a group that uses the classic protocol, sorted.
+    pub fn members(&self, group: &str) -> Vec<String> {
         let client = outsider(&self.brokers(), group);
         let list = eventually_some("the group list", PATIENCE, || {
             client.fetch_group_list(Some(group), secs(5)).ok()
         });
-        // An empty group's member list is a null pointer, which `members` must not be given.
-        let groups = list.groups().iter().filter(|group| !matches!(group.state(), "Empty" | "Dead" | ""));
-        let mut members: Vec<Member> = groups
-            .flat_map(|group| group.members())
-            .map(|member| Member { id: member.id().to_owned(), client_id: member.client_id().to_owned() })
-            .collect();
+        let members = list.groups().iter().flat_map(|group| group.members());
+        let mut members: Vec<String> = members.map(|member| member.id().to_owned()).collect();
         members.sort();
         members
     }

@@ -10,7 +10,6 @@ use rdkafka::ClientConfig;
 
 pub use self::broker::{Kafka, Listener};
 pub use self::consume::Consumed;
-pub use self::group::Member;
 pub use self::produce::{Record, Transaction};
 pub use self::topic::Topic;
 

@@ -93,7 +93,7 @@ impl Topic {
         }
         let producer: BaseProducer<_> = config.create_with_context(Deliveries::default()).unwrap();
         // Left to itself, the producer may look the topic up only at its next scan, a second later.
-        producer.client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+        self.partitions_by(producer.client());
         producer
     }
 }

@@ -1,12 +1,12 @@
 //! Making, changing and deleting topics.
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::client::{Client, ClientContext, DefaultClientContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Kafka, client_config};
-use crate::support::{PATIENCE, eventually, eventually_some, secs, unique};
+use crate::support::{PATIENCE, eventually, eventually_eq, eventually_some, secs, unique};
 
 /// A topic on some broker. It need not exist yet.
 #[derive(Clone)]
@@ -40,12 +40,11 @@ impl Topic {
         let mut topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1));
         topic.config = settings.to_vec();
         let admin = self.admin();
-        eventually("the topic to be made", PATIENCE, || {
-            match block_on(admin.create_topics([&topic], &options())).unwrap().remove(0) {
-                Ok(_) => true,
-                // A starved broker is fenced for a moment, and then there is none to place it on.
-                Err((_, RDKafkaErrorCode::InvalidReplicationFactor)) => false,
-                Err(error) => panic!("cannot make a topic: {error:?}"),
+        // A starved broker drops requests, or is fenced for a moment and has nowhere to place the topic.
+        eventually_eq("the making of the topic", PATIENCE, Ok(()), || {
+            match block_on(admin.create_topics([&topic], &options()))?.remove(0) {
+                Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => Ok(()),
+                Err((_, code)) => Err(KafkaError::AdminOp(code)),
             }
         });
         self.wait_for_leaders(partitions);
@@ -73,8 +72,12 @@ impl Topic {
 
     /// The number of partitions; 0 if the topic does not exist.
     pub fn partitions(&self) -> i32 {
-        let metadata = self.admin().inner().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
-        metadata.topics()[0].partitions().len() as i32
+        self.partitions_by(self.admin().inner())
+    }
+
+    pub(super) fn partitions_by(&self, client: &Client<impl ClientContext>) -> i32 {
+        let fetch = || client.fetch_metadata(Some(&self.name), secs(5)).ok();
+        eventually_some("the topic's metadata", PATIENCE, fetch).topics()[0].partitions().len() as i32
     }
 
     /// From the first offset in the partition's log to the next one to be written.

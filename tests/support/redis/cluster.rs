@@ -61,6 +61,18 @@ impl Cluster {
         self.living().filter(|node| node.info("role").as_deref() == Some("master")).collect()
     }
 
+    /// Waits until every node that is up takes `replica` for a primary, and serves again.
+    pub fn wait_for_promotion(&self, replica: &Redis) {
+        let id = id(replica);
+        eventually("every node to know of the promotion", PATIENCE, || {
+            self.nodes.iter().filter(|node| node.connect().is_ok()).all(|node| {
+                let table: String = node.query(&["CLUSTER", "NODES"]);
+                table.lines().any(|line| line.starts_with(&id) && line.contains("master"))
+                    && node.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+            })
+        });
+    }
+
     /// The living primary that serves `slot`, by its own account.
     pub fn owner_of(&self, slot: u16) -> Option<&Redis> {
         self.living().find(|node| {

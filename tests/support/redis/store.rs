@@ -63,6 +63,14 @@ pub trait Store {
         self.query(&["LRANGE", key, "0", "-1"])
     }
 
+    /// The first place at which a list of numbers is not as `expected`.
+    fn list_difference(&self, key: &str, expected: &[i64]) -> Option<String> {
+        let found = self.numbers(key);
+        let index = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        let (found, expected) = (found.get(index), expected.get(index));
+        (found != expected).then(|| format!("{key}[{index}] is {found:?}, not {expected:?}"))
+    }
+
     fn hash(&self, key: &str) -> BTreeMap<String, String> {
         let raw: BTreeMap<Vec<u8>, Vec<u8>> = self.query(&["HGETALL", key]);
         let text = |bytes: Vec<u8>| {

@@ -1,4 +1,4 @@
-//! The fields of the pipeline's own record in Redis, `etl:<name>:pipeline`, and the checks made on them.
+//! The pipeline's notes in Redis, `etl:<name>:pipeline`, and the checks made on them.
 
 use std::collections::BTreeMap;
 
@@ -22,8 +22,8 @@ pub fn partitions_field(topic: Name) -> String {
     format!("partitions:{topic}")
 }
 
-pub fn stuck_notes(record: &BTreeMap<String, String>) -> Vec<String> {
-    record.keys().filter_map(|field| field.strip_prefix(STUCK)).map(String::from).collect()
+pub fn stuck_notes(notes: &BTreeMap<String, String>) -> Vec<String> {
+    notes.keys().filter_map(|field| field.strip_prefix(STUCK)).map(String::from).collect()
 }
 
 /// A stage's fingerprint, with the partitions that its keys are spread over.
@@ -53,7 +53,7 @@ pub async fn check(
     wait: &Wait,
 ) -> Result<(), Fatal> {
     let (home, limit) = (&servers.home, home_limit(plan));
-    let known = wait.persist(|| home.record(wait, limit)).await;
+    let known = wait.persist(|| home.notes(wait, limit)).await;
     let stages =
         (0..plan.nodes.len()).filter_map(|id| Some((plan.nodes[id].name, fingerprint(plan, topics, id)?)));
     let stages: Vec<_> = stages.map(|(stage, print)| (stage, format!("{STAGE}{stage}"), print)).collect();

@@ -1,11 +1,9 @@
-//! The processes that the demo starts. Each ends with the demo, however that ends.
+//! The processes that the demo and the simulation start. Each ends with its parent, however that ends.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-
-use anyhow::Context;
 
 pub struct Child(std::process::Child);
 
@@ -43,14 +41,12 @@ impl Drop for Child {
 }
 
 /// Gives the server and its URL.
-pub fn redis_server(folder: &Path) -> anyhow::Result<(Child, String)> {
+pub fn redis_server(folder: &Path) -> std::io::Result<(Child, String)> {
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let start = |program| {
         let arguments = ["--bind", "127.0.0.1", "--port", &port, "--save", "", "--appendonly", "no"];
         Child::spawn(Command::new(program).args(arguments).current_dir(folder), &folder.join("redis.log"))
     };
-    let server = start("redis-server").or_else(|_| start("valkey-server"));
-    let server = server
-        .context("the demo needs redis-server: install it (apt install redis-server), or pass --redis URL")?;
+    let server = start("redis-server").or_else(|_| start("valkey-server"))?;
     Ok((server, format!("redis://127.0.0.1:{port}")))
 }

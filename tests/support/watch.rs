@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::*;
+use super::{Etl, Outcome, Value, eventually_eq, millis, secs, throughout};
 
 /// How long after its timeout a stall may still be unnamed.
 const PROMISE: Duration = secs(1);
