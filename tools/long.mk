@@ -9,10 +9,10 @@ LONG_TEST = cargo test --locked --test suite -- --nocapture
 
 .PHONY: chaos soak
 
-# Standalone, Sentinel and Cluster run side by side, since each has its own Redis and its own broker.
+# Standalone, Sentinel and Cluster in turn, each with a broker of its own.
 chaos:
 	@tools/setup.sh test
-	ETL_CHAOS_FAULTS=$(ETL_CHAOS_FAULTS) ETL_TEST_SEED=$(ETL_TEST_SEED) $(LONG_TEST) --test-threads=3 chaos::faults_
+	ETL_CHAOS_FAULTS=$(ETL_CHAOS_FAULTS) ETL_TEST_SEED=$(ETL_TEST_SEED) $(LONG_TEST) --test-threads=1 chaos::faults_
 
 soak:
 	@tools/setup.sh test

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 use super::client::{self, Health, describe, reports_health};
 use super::topics::REKEY_MAX_BYTES;
 use crate::config::spec;
-use crate::model::TaskId;
 use crate::model::effects::Message;
 use crate::model::outbox::Tag;
+use crate::model::{Name, TaskId};
 use crate::status::{Limit, Trouble, Wait};
 
 /// The reports on one round of sending.
@@ -63,7 +63,7 @@ impl Producer {
     }
 
     /// A client that has failed for good is replaced.
-    fn client(&self) -> Result<Client, KafkaError> {
+    fn client(&self, topic: Name) -> Result<Client, KafkaError> {
         let mut kept = self.client.lock();
         if let Some(failed) = kept.take_if(|client| client.client().fatal_error().is_some()) {
             tokio::task::spawn_blocking(move || drop(failed));
@@ -83,8 +83,13 @@ impl Producer {
             settings.remove("delivery.timeout.ms").set("message.timeout.ms", "0");
             settings.set("enable.gapless.guarantee", "true").set("message.max.bytes", REKEY_MAX_BYTES);
         }
-        let client = settings.create_with_context(Context { health: self.health.clone() })?;
-        Ok(kept.insert(Arc::new(client)).clone())
+        let client: Client = Arc::new(settings.create_with_context(Context { health: self.health.clone() })?);
+        // The library asks for its producer id when it gets metadata from a broker that it already knew,
+        // or else only after half a second.
+        let (asking, timeout) = (client.clone(), self.health.limit.time);
+        let ask = move |_| asking.client().fetch_metadata(Some(&topic), timeout).map(drop);
+        tokio::task::spawn_blocking(move || (0..2).try_for_each(ask));
+        Ok(kept.insert(client).clone())
     }
 
     /// `messages` have their places in the outbox. Gives the places and errors of those that Kafka will
@@ -146,7 +151,7 @@ impl Producer {
         (task, tag): (TaskId, Tag),
         messages: &[(usize, &Message)],
     ) -> Result<(), (usize, Code, bool)> {
-        let client = self.client().map_err(|error| {
+        let client = self.client(messages[0].1.topic).map_err(|error| {
             self.health.note(&error, &describe(&error));
             (0, Code::InvalidArgument, true)
         })?;

@@ -220,3 +220,23 @@ fn only_the_aggregated_fields_travel_unless_the_record_could_come_out_again() {
     let sent: String = sent.into_iter().filter_map(|record| record.value).collect();
     assert!(sent.contains("needed") && !sent.contains("unread"), "{sent}");
 }
+
+#[test]
+fn a_sender_that_has_gone_silent_is_named_by_the_task_that_waits_for_its_watermark() {
+    let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+    let pipeline = job(VIEWS_PER_MINUTE).between(&topic, &redis).env("SESSION_TIMEOUT_MS", "60000");
+    let pipeline = pipeline.set("checkpoint.deadline=4s").set("sinks.results.timeout=1s");
+    let mut processes = [pipeline.running(), pipeline.running()];
+    let source = format!("{}/0", topic.name);
+    eventually("each to have one task", PATIENCE, || {
+        processes.iter().all(|etl| matches!(&listed(etl, "tasks")[..], [task] if task["epoch"] != 0))
+    });
+    processes.sort_by_key(|etl| etl.tasks().contains(&source));
+    let [receiver, sender] = processes;
+
+    sender.signal(Signal::Stop);
+    receiver.wait_for_stall(&["views", &format!("the task {source}"), "no watermark", "checkpoint.deadline"]);
+    sender.signal(Signal::Continue);
+
+    recovers(&receiver);
+}
