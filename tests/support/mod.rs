@@ -34,7 +34,7 @@ pub use self::etl::{Etl, Outcome};
 pub use self::kafka::{Consumed, Kafka, Listener, Record, Topic, Transaction};
 pub use self::pipeline::Pipeline;
 pub use self::port::Port;
-pub use self::process::{Process, Signal};
+pub use self::process::{Process, Server, Signal};
 pub use self::proxy::{Fault, Loss, Proxy};
 pub use self::redis::{Cluster, DeadLetter, Migration, Redis, Sentinel, Store};
 pub use self::scratch::{scratch_dir, unique};

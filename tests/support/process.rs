@@ -136,6 +136,24 @@ impl Drop for Process {
     }
 }
 
+/// A process that tests stop and start again behind a shared handle.
+pub trait Server {
+    fn process(&self) -> &Mutex<Process>;
+
+    /// SIGSTOP: connections stay open and nothing answers, the test's own queries included.
+    fn freeze(&self) {
+        self.process().lock().signal(Signal::Stop);
+    }
+
+    fn thaw(&self) {
+        self.process().lock().signal(Signal::Continue);
+    }
+
+    fn kill(&self) {
+        self.process().lock().kill();
+    }
+}
+
 /// Has the kernel kill the child when this process ends, however it ends.
 ///
 /// That signal follows the thread that forked, so one thread that never ends forks for all tests.

@@ -159,17 +159,7 @@ impl<'a> World<'a> {
         for task in tasks {
             let mut owner = self.claim(task).await;
             while owner.outbox.is_some() || owner.engine.position().0 < self.logs.lock()[&task].len() as i64 {
-                match owner.outbox.take() {
-                    Some(outbox) => self.deliver(task, &outbox, usize::MAX).await,
-                    None => {
-                        self.cut(&mut owner, 30);
-                        owner.outbox = Some(
-                            self.store(task, owner.tag)
-                                .await
-                                .expect("the last owner's commits are confirmed"),
-                        );
-                    }
-                }
+                self.go_on(&mut owner, 30).await;
             }
         }
         while self.arrive_late().await.is_some() {}
@@ -197,6 +187,7 @@ impl<'a> World<'a> {
             (8..13, Some(at)) => Some("crash").filter(|_| self.owners.swap_remove(at).task == task),
             (13..23, _) => self.arrive_late().await,
             (23..29, _) if has_failovers => self.fail_over(),
+            (29..32, Some(_)) if has_failovers => self.lose_a_takeover(task).await,
             (_, Some(at)) => {
                 let owner = self.owners.swap_remove(at);
                 self.advance(owner).await
@@ -319,6 +310,28 @@ impl<'a> World<'a> {
         let (task, tag) = self.late_commits.swap_remove(at);
         let _ = self.store(task, tag).await;
         Some("late commit")
+    }
+
+    /// A new owner claims, commits and delivers, and the home loses all of that. Left to chance, this is rare.
+    async fn lose_a_takeover(&mut self, task: TaskId) -> Option<&'static str> {
+        self.snapshot_at = None;
+        self.fail_over();
+        self.step += 1;
+        let mut owner = self.claim(task).await;
+        for _ in 0..3 {
+            self.go_on(&mut owner, 2).await;
+        }
+        self.owners.push(owner);
+        self.fail_over().map(|_| "lost takeover")
+    }
+
+    /// Delivers the owner's outbox, or else commits a number of steps, with no fault.
+    async fn go_on(&mut self, owner: &mut Owner, steps: usize) {
+        if let Some(outbox) = owner.outbox.take() {
+            return self.deliver(owner.task, &outbox, usize::MAX).await;
+        }
+        self.cut(owner, steps);
+        owner.outbox = Some(self.store(owner.task, owner.tag).await.expect("the newest owner's commit"));
     }
 
     /// Takes a replica's view of the home, or makes the last such view the home.

@@ -8,7 +8,7 @@ use std::{env, fs};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::support::{Certificates, PATIENCE, Port, Process, Signal, scratch_dir};
+use crate::support::{Certificates, PATIENCE, Port, Process, Server, scratch_dir};
 
 /// The ways in. TLS listeners use [`Certificates::shared`]. SASL ones take PLAIN, SCRAM-SHA-256 and
 /// SCRAM-SHA-512, as [`Kafka::USERNAME`] with [`Kafka::PASSWORD`].
@@ -104,19 +104,6 @@ impl Kafka {
         self.ports[listener as usize].address()
     }
 
-    /// SIGSTOP: connections stay open and nothing answers.
-    pub fn freeze(&self) {
-        self.process.lock().signal(Signal::Stop);
-    }
-
-    pub fn thaw(&self) {
-        self.process.lock().signal(Signal::Continue);
-    }
-
-    pub fn kill(&self) {
-        self.process.lock().kill();
-    }
-
     /// Kills the broker if it runs, and starts it again with the same ports and data.
     pub fn restart(&self) {
         self.kill();
@@ -127,6 +114,12 @@ impl Kafka {
     fn wait_until_serving(&self) {
         let process = self.process.lock();
         process.wait_some("Kafka to start", 3 * PATIENCE, || process.stderr().find("Kafka Server started"));
+    }
+}
+
+impl Server for Kafka {
+    fn process(&self) -> &Mutex<Process> {
+        &self.process
     }
 }
 

@@ -8,7 +8,7 @@ use redis::{Connection, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
 use super::Store;
-use crate::support::{Certificates, Identity, PATIENCE, Port, Process, Signal, eventually, scratch_dir};
+use crate::support::{Certificates, Identity, PATIENCE, Port, Process, Server, eventually, scratch_dir};
 
 const SETTINGS: &str = "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command local\n";
 
@@ -89,19 +89,6 @@ impl Redis {
         self.second_port.as_ref().expect("a server with TLS or a cluster bus")
     }
 
-    /// SIGSTOP: connections stay open and nothing answers, the test's own queries included.
-    pub fn freeze(&self) {
-        self.process.lock().signal(Signal::Stop);
-    }
-
-    pub fn thaw(&self) {
-        self.process.lock().signal(Signal::Continue);
-    }
-
-    pub fn kill(&self) {
-        self.process.lock().kill();
-    }
-
     /// Kills the server if it runs, and starts it again on the same port with the data of the last `SAVE`.
     /// It may still be loading that on return.
     pub fn restart(&self) {
@@ -167,6 +154,12 @@ impl Redis {
 
     fn wait_until_listening(&self) {
         self.process.lock().wait_until("Redis to listen", || self.connect().is_ok());
+    }
+}
+
+impl Server for Redis {
+    fn process(&self) -> &Mutex<Process> {
+        &self.process
     }
 }
 
