@@ -252,11 +252,11 @@ impl Receiver {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         out.int(self.watermark.0);
-        // One row for each epoch. A sender that has sent no record yet has the epoch 0.
+        // One row for each epoch, oldest first. A sender that has sent no record yet has the epoch 0.
         out.count(self.senders.values().map(|known| known.places.len().max(1)).sum());
         for (sender, known) in &self.senders {
             for (tag, index) in
-                known.places.iter().copied().chain(known.places.is_empty().then(Place::default))
+                known.places.iter().rev().copied().chain(known.places.is_empty().then(Place::default))
             {
                 sender.write(out);
                 tag.write(out);

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::process::{Fatal, Process};
 use super::start::{Steps, existing_topic};
 use crate::config::{spec, table_file};
-use crate::kafka::{Event, Fetcher, Position, Reader};
+use crate::kafka::{Event, Fetcher, Position, Reader, Topic};
 use crate::model::json::Doc;
 use crate::model::record::Fetched;
 use crate::model::table::{Rows, Table, Tables};
@@ -59,7 +59,9 @@ pub async fn load(
             }
             (None, topic) => {
                 let topic = topic.map(|topic| topic.0).unwrap_or_default();
-                let mut topic = TopicTable::open(process, *name, topic, table.clone(), wait).await?;
+                let found =
+                    existing_topic(&process.servers.kafka, wait, topic, &format!("table {name}")).await?;
+                let mut topic = TopicTable::open(process, *name, (topic, found), table.clone())?;
                 topic.read_whole(wait).await?;
                 Ok(tokio::spawn(topic.follow()))
             }
@@ -77,6 +79,12 @@ pub type Version = Option<(SystemTime, u64, u64)>;
 pub fn version(path: &Path) -> Version {
     let metadata = std::fs::metadata(path).ok()?;
     Some((metadata.modified().ok()?, metadata.len(), std::os::unix::fs::MetadataExt::ino(&metadata)))
+}
+
+/// Freeing a large table takes too long for the main thread.
+fn replace_rows(table: &Table, rows: Rows) {
+    let old = std::mem::replace(&mut *table.write(), rows);
+    tokio::task::spawn_blocking(move || drop(old));
 }
 
 struct FileTable {
@@ -109,8 +117,7 @@ impl FileTable {
             match self.read().await {
                 Ok(rows) => {
                     tracing::info!("table {name} was read again, and has {} rows", rows.len());
-                    let old = std::mem::replace(&mut *table.write(), rows);
-                    tokio::task::spawn_blocking(move || drop(old));
+                    replace_rows(&table, rows);
                     process.status.withdraw(&about);
                 }
                 Err(why) => process.status.warn(
@@ -139,15 +146,13 @@ struct TopicTable {
 }
 
 impl TopicTable {
-    async fn open(
+    fn open(
         process: Arc<Process>,
         name: Name,
-        topic: Name,
+        (topic, found): (Name, Topic),
         table: Table,
-        wait: &Wait,
     ) -> Result<Self, Fatal> {
         let plan = process.plan();
-        let found = existing_topic(&process.servers.kafka, wait, topic, &format!("table {name}")).await?;
         let partitions = found.leaders.len();
         Ok(Self {
             fetcher: Fetcher::new(&plan.spec.kafka, plan.group(), partitions.max(16))
@@ -165,19 +170,25 @@ impl TopicTable {
     }
 
     /// Reads the topic from its start, while tasks go on using the old rows.
-    async fn read_anew(&mut self, wait: &Wait) -> Result<(), Fatal> {
-        let mut new = Self::open(self.process.clone(), self.name, self.topic, Table::default(), wait).await?;
+    async fn read_anew(&mut self, found: Topic, wait: &Wait) -> Result<(), Fatal> {
+        let mut new = Self::open(self.process.clone(), self.name, (self.topic, found), Table::default())?;
         new.read_whole(wait).await?;
-        std::mem::swap(&mut *self.table.write(), &mut *new.table.write());
+        replace_rows(&self.table, std::mem::take(&mut *new.table.write()));
         *self = Self { table: self.table.clone(), ..new };
         tracing::info!("table {} was read again, and has {} rows", self.name, self.table.read().len());
         Ok(())
     }
 
     async fn read_whole(&mut self, wait: &Wait) -> Result<(), Fatal> {
+        let timeout = self.process.plan().spec.kafka.timeout;
         while !self.readers.iter().all(|(_, is_whole)| *is_whole) {
             if self.read(wait).await? {
                 wait.progressed();
+            } else if wait.elapsed() >= timeout.0 && !self.is_troubled {
+                let message = format!("topic {}: no record arrived within {timeout}", self.topic);
+                wait.report(
+                    self.process.servers.kafka.trouble(message).governed_by("kafka.timeout").overdue(),
+                );
             }
         }
         Ok(())
@@ -206,7 +217,7 @@ impl TopicTable {
             let found = wait.persist(check).await;
             self.readers.resize_with(found.leaders.len().max(self.readers.len()), || (None, false));
             if (self.is_stale || found.is_other_than(&self.topic_id))
-                && let Err(fatal) = self.read_anew(&wait).await
+                && let Err(fatal) = self.read_anew(found, &wait).await
             {
                 return process.alarm.raise(fatal);
             }

@@ -42,6 +42,8 @@ pub struct Shared {
     pub call: Option<(NonNull<Call<'static>>, NonNull<Outcome>)>,
     /// The script's file and line at the last error.
     pub place: Option<String>,
+    /// The size of the heap from which the collector is to save memory, not time. `None` once it does.
+    pub thrifty_from_kib: Option<usize>,
     pub projection: Option<Projection>,
     pub kept: Kept,
 }

@@ -119,6 +119,7 @@ impl Vm {
             limit: Limit::default(),
             call: None,
             place: None,
+            thrifty_from_kib: Some(script.memory >> 14),
             projection: None,
             kept: Kept::default(),
         }));
@@ -163,7 +164,7 @@ impl Vm {
             };
             let boot = anchor(made.get("boot")?)?.slot;
             // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
-            // well above the first, every collection is a full one.
+            // well above the first, every collection is a full one. The hook lowers it in a large heap.
             lua_gc((*own).main, LUA_GCGEN, 100, 200);
             lua_sethook((*own).main, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
             Ok((vm, boot))
@@ -285,6 +286,10 @@ unsafe extern "C-unwind" fn hook(lua: *mut lua_State, _: *mut lua_Debug) {
     unsafe {
         let own = shared(lua);
         own.pulse.beat();
+        // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
+        if own.thrifty_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
+            lua_gc(lua, LUA_GCGEN, 100, 100);
+        }
         let (was_expired, main) = (own.limit.expired, own.main);
         if !own.limit.check() {
             if lua_gethookcount(lua) != HOOK_EVERY {

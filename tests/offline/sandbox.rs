@@ -125,3 +125,20 @@ fn short_coroutines_and_their_closing_variables_meet_the_time_limit() {
 fn the_metatable_of_lists_is_out_of_reach() {
     assert_eq!(evaluate("type(getmetatable(etl.array()))"), "string");
 }
+
+#[test]
+fn a_cache_that_keeps_changing_may_fill_a_third_of_the_memory() {
+    let pipeline = scripted(
+        r#"
+        local ring, at = {}, 0
+        function process(event)
+          for _ = 1, 10 do
+            at = at % 4000 + 1
+            ring[at] = string.rep("x", 2000 + (at * 7919 + event.n) % 20000)
+          end
+        end
+    "#,
+    );
+    let input: String = (0..4000).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    assert_eq!(brief(&pipeline.preview(&input)), Vec::<String>::new());
+}

@@ -101,7 +101,6 @@ impl Session<'_> {
                 other => Err(other),
             }
         };
-        self.deadline.take_due();
         self.fly(self.process.spawn(check), None);
     }
 

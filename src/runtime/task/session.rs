@@ -148,6 +148,7 @@ impl<'a> Session<'a> {
     pub async fn run(mut self, memory: &mut Memory) -> Ending {
         loop {
             if let Err(ending) = self.turn(memory).await {
+                *self.control.resting_at.lock() = None;
                 return ending;
             }
         }
@@ -192,13 +193,17 @@ impl<'a> Session<'a> {
             self.deadline.falls_due();
             self.flight
                 .take_if(|flight| flight.commit.is_none() && flight.began.elapsed() >= CHECK_YIELDS_AFTER);
+        } else {
+            // What fell due may have come to nothing, as when the commit in flight dropped the outbox.
+            self.deadline.take_due();
         }
-        let lingers = matches!(pause, Pause::Yielded | Pause::Empty)
+        let lingers = wants_commit
+            && matches!(pause, Pause::Yielded | Pause::Empty)
             && !is_urgent
             && self.engine.gains_by_waiting()
             && self.is_behind()
             && self.linger_end().is_some_and(|end| Instant::now() < end);
-        if self.flight.is_none() && !self.engine.is_mid_batch() && !(wants_commit && lingers) {
+        if self.flight.is_none() && !self.engine.is_mid_batch() && !lingers {
             if wants_commit {
                 self.commit();
             } else if is_finishing && self.has_last_word {
@@ -212,13 +217,13 @@ impl<'a> Session<'a> {
         }
         *self.control.resting_at.lock() = (self.flight.is_none() && !wants_commit).then_some(self.tag);
         self.check_deadline()?;
-        self.rest(pause, memory).await
+        self.rest(pause, lingers, memory).await
     }
 
     /// Waits for the next thing to happen; or, with more work at hand, lets the worker's other tasks run.
-    async fn rest(&mut self, pause: Pause, memory: &mut Memory) -> Result<(), Ending> {
+    async fn rest(&mut self, pause: Pause, lingers: bool, memory: &mut Memory) -> Result<(), Ending> {
         let has_work = pause == Pause::Yielded || pause == Pause::Full && !self.is_full();
-        let wake_at = self.next_wake(pause);
+        let wake_at = self.next_wake(pause, lingers);
         let time_to_go_on = async {
             if has_work {
                 tokio::task::yield_now().await
@@ -243,7 +248,8 @@ impl<'a> Session<'a> {
     }
 
     fn linger_end(&self) -> Option<Instant> {
-        Some(self.deadline.due()? + LINGER.min(self.plan.spec.checkpoint.interval.0 / 2))
+        let spec = &self.plan.spec.checkpoint;
+        Some(self.deadline.due()? + LINGER.min(spec.interval.0 / 2).min(spec.deadline.0 / 8))
     }
 
     /// Whether there are unread records that the broker already had a while ago.
@@ -253,17 +259,17 @@ impl<'a> Session<'a> {
             || end.is_some_and(|(end, asked)| end > position && wall_now().0 - asked.0 > BEHIND_AFTER_MS)
     }
 
-    fn next_wake(&self, pause: Pause) -> Instant {
+    fn next_wake(&self, pause: Pause, lingers: bool) -> Instant {
         let now = (Instant::now(), wall_now());
         let at =
             |time: WallTime| now.0 + Duration::from_millis((time.0 - now.1.0).clamp(1, 3_600_000) as u64);
-        let is_free = self.flight.is_none() && self.lookup.is_none();
+        let is_free = self.flight.is_none() && self.lookup.is_none() && !lingers;
         let times = [
             is_free.then_some(self.next_interval),
             self.engine.next_broadcast().filter(|_| is_free).map(at),
             self.engine.next_wake().filter(|_| matches!(pause, Pause::Empty | Pause::Held)).map(at),
             self.next_miss(),
-            self.linger_end().filter(|end| is_free && *end > now.0),
+            self.linger_end().filter(|_| lingers),
         ];
         let at_the_latest = now.0
             + if is_free {
