@@ -17,14 +17,21 @@ files["src/redis"] = {
   read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct" },
 }
 
--- Redis gets apply.lua joined in front of each of these two, which use its locals.
-local from_apply = { "call", "try", "denial", "is_denied", "check_permissions", "check_room", "apply" }
-files["src/redis/commit.lua"] = { read_globals = from_apply }
-files["src/redis/deliver.lua"] = { read_globals = from_apply }
-files["src/redis/apply.lua"] = { ignore = {} }
-for index, name in ipairs(from_apply) do
-  files["src/redis/apply.lua"].ignore[index] = "211/" .. name
+-- Redis gets apply.lua joined in front of the others, and expiring.lua in front of the commit.
+local shared = {
+  apply = { "call", "try", "denial", "is_denied", "check_permissions", "check_room", "apply" },
+  expiring = { "check_expiring", "set_expiring" },
+}
+local joined = {}
+for file, names in pairs(shared) do
+  local unused = {}
+  for index, name in ipairs(names) do
+    unused[index], joined[#joined + 1] = "211/" .. name, name
+  end
+  files["src/redis/" .. file .. ".lua"] = { ignore = unused, read_globals = file ~= "apply" and shared.apply or {} }
 end
+files["src/redis/commit.lua"] = { read_globals = joined }
+files["src/redis/deliver.lua"] = { read_globals = shared.apply }
 
 -- The sandbox replaces these on purpose.
 files["src/script/sandbox.lua"] = {

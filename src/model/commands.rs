@@ -279,7 +279,7 @@ impl Commands {
         let mut commands = Self::default();
         reader.list(|reader| {
             let sink = reader.name()?;
-            let author = Author { sink, origin: Origin::read(reader, Name::default())?, order: 0 };
+            let author = Author { sink, origin: Origin::read(reader)?, order: 0 };
             let chained = reader.flag()?;
             let words = reader.list(Reader::bytes)?;
             if !(2..=MAX_ARGUMENTS).contains(&words.len()) {

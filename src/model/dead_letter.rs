@@ -146,7 +146,7 @@ impl Resume {
                 timestamp: Some(reader.int()?).filter(|time| *time >= 0),
                 headers: Headers::read(reader)?,
             },
-            "record" => Self::Record { from: reader.name()?, meta: Meta::read(reader, Name::default())? },
+            "record" => Self::Record { from: reader.name()?, meta: Meta::read(reader)? },
             "timer" => Self::Timer { key: reader.bytes()?.into(), time: EventTime(reader.time()?) },
             "window" => {
                 Self::Window { key: reader.bytes()?.into(), start: reader.time()?, end: reader.time()? }

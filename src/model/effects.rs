@@ -35,7 +35,7 @@ impl Message {
 
     pub fn read(reader: &mut Reader) -> wire::Result<Self> {
         Ok(Self {
-            author: Author { sink: reader.name()?, origin: Origin::read(reader, Name::default())?, order: 0 },
+            author: Author { sink: reader.name()?, origin: Origin::read(reader)?, order: 0 },
             topic: reader.name()?,
             partition: Some(reader.partition()?).filter(|partition| *partition >= 0),
             key: reader.maybe()?.map(Vec::from),

@@ -63,9 +63,8 @@ impl Origin {
         out.int(self.offset.unwrap_or(-1));
     }
 
-    /// `likely` is the topic that the origin probably names.
-    pub fn read(reader: &mut Reader, likely: Name) -> wire::Result<Self> {
-        let task = TaskId { topic: reader.name_like(likely)?, partition: reader.partition()? };
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        let task = TaskId::read(reader)?;
         Ok(Self { task, offset: Some(reader.int()?).filter(|offset| *offset >= 0) })
     }
 }
@@ -172,10 +171,10 @@ impl Meta {
         out.flag(self.deletion);
     }
 
-    pub fn read(reader: &mut Reader, likely_topic: Name) -> wire::Result<Self> {
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
         Ok(Self {
             key: reader.maybe()?.map(Key::from_slice),
-            origin: Origin::read(reader, likely_topic)?,
+            origin: Origin::read(reader)?,
             time: EventTime(reader.time()?),
             stamp: EventTime(reader.time()?),
             headers: Headers::read(reader)?,

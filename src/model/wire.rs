@@ -24,6 +24,13 @@ pub fn check_format(version: u64) -> Result<()> {
     }
 }
 
+/// Passes a time or a window's number in the range where arithmetic on it cannot overflow.
+#[inline]
+pub fn check_time(time: i64) -> Result<i64> {
+    let is_sane = (i64::MIN / 2..1 << 50).contains(&time);
+    is_sane.then_some(time).ok_or(Unreadable::Damaged("a time is out of range"))
+}
+
 /// Appends to a buffer what a [`Reader`] reads back.
 pub trait Put {
     fn uint(&mut self, value: u64);
@@ -76,10 +83,6 @@ pub fn seal(buffer: &mut Vec<u8>) {
     buffer.extend_from_slice(&sum.to_le_bytes());
 }
 
-fn as_text(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| Unreadable::Damaged("a name is not text"))
-}
-
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -125,12 +128,8 @@ impl<'a> Reader<'a> {
         self.uint().map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
-    /// A time or a window's number, in the range where arithmetic on it cannot overflow.
-    #[inline]
     pub fn time(&mut self) -> Result<i64> {
-        let time = self.int()?;
-        let sane = (i64::MIN / 2..1 << 50).contains(&time);
-        sane.then_some(time).ok_or(Unreadable::Damaged("a time is out of range"))
+        self.int().and_then(check_time)
     }
 
     #[inline]
@@ -152,18 +151,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self) -> Result<&'a str> {
-        as_text(self.bytes()?)
+        str::from_utf8(self.bytes()?).map_err(|_| Unreadable::Damaged("a name is not text"))
     }
 
     pub fn name(&mut self) -> Result<Name> {
         self.text().map(Name::new)
-    }
-
-    /// Reads a name that is likely to be `last`, without the interner's lock.
-    #[inline]
-    pub fn name_like(&mut self, last: Name) -> Result<Name> {
-        let bytes = self.bytes()?;
-        if bytes == last.as_bytes() { Ok(last) } else { as_text(bytes).map(Name::new) }
     }
 
     #[inline]

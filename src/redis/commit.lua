@@ -22,18 +22,12 @@ for _, own in ipairs({ { "HSET", task, "", "" }, { "HDEL", task, "" }, { "HLEN",
 end
 
 -- From ARGV[14] on come pairs: a TTL, and the keys and values of the SETEX commands that have it.
-local expiring = {}
 for at = 15, #ARGV, 2 do
-  local list = cmsgpack.unpack(ARGV[at])
-  if is_denied("SETEX", "", "1", "") then
-    for key = 1, #list, 2 do
-      if is_denied("SETEX", list[key], "1", "") then return denial("SETEX") end
-    end
-  end
-  expiring[ARGV[at - 1]] = list
+  local refusal = check_expiring(ARGV[at])
+  if refusal then return refusal end
 end
 
-if #commands > 0 or next(expiring) then
+if #commands > 0 or ARGV[14] then
   if is_denied("XADD", stream, "*", "", "") then return denial("XADD") end
   local refusal = check_permissions(commands) or check_room(stream, tonumber(ARGV[9]), tonumber(ARGV[10]))
   if refusal then return refusal end
@@ -70,24 +64,7 @@ local function in_runs(name, list)
   end
 end
 
-local function set_expiring(ttl, list, has_msetex)
-  if not has_msetex then
-    for key = 1, #list, 2 do call("SETEX", list[key], ttl, list[key + 1]) end
-    return
-  end
-  for first = 1, #list, 4000 do
-    local after = math.min(first + 4000, #list + 1)
-    local key, value = list[after], list[after + 1]
-    list[after], list[after + 1] = "EX", ttl
-    call("MSETEX", (after - first) / 2, unpack(list, first, after + 1))
-    list[after], list[after + 1] = key, value
-  end
-end
-
-if next(expiring) then
-  local is_known, is_allowed = pcall(redis.acl_check_cmd, "MSETEX", "1", "", "", "EX", "1")
-  for ttl, list in pairs(expiring) do set_expiring(ttl, list, is_known and is_allowed) end
-end
+for at = 15, #ARGV, 2 do set_expiring(ARGV[at - 1], ARGV[at]) end
 local rejected = {}
 apply(commands, 0, rejected)
 if #rejected > 0 then bury(rejected) end

@@ -20,8 +20,14 @@ use crate::status::{Limit, Trouble, Wait};
 
 // The first line makes Redis refuse a script whole when it is out of memory or a replica.
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("claim.lua"))));
-static COMMIT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("commit.lua"))));
+static COMMIT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        "#!lua\n",
+        include_str!("apply.lua"),
+        include_str!("expiring.lua"),
+        include_str!("commit.lua")
+    ))
+});
 
 pub struct Home {
     pub redis: Arc<Redis>,

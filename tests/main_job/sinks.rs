@@ -15,7 +15,7 @@ fn writes_to_a_hot_key_are_coalesced_and_the_last_wins() {
 
     assert_eq!(redis.number("hot"), 4_999);
     assert!((3500..=3600).contains(&redis.ttl("hot")));
-    let writes = redis.calls("setex") + redis.calls("msetex");
+    let writes = ["setex", "msetex", "mset"].map(|command| redis.calls(command)).iter().sum::<u64>();
     assert!(writes < 500, "Redis saw {writes} writes");
 }
 
@@ -187,4 +187,6 @@ fn thousands_of_expiring_writes_in_one_commit_all_arrive() {
     let values: Vec<i64> = redis.query(&[vec!["MGET"], keys.iter().map(String::as_str).collect()].concat());
     assert_eq!(values, (1..=4001).collect::<Vec<_>>());
     assert_mentions(&redis.info("db0").unwrap(), &["expires=4001,"]);
+    assert!([1, 4001].iter().all(|n| (3500..=3600).contains(&redis.ttl(&format!("key:{n}")))));
+    assert_eq!(redis.calls("setex"), 0, "they go in bulk");
 }

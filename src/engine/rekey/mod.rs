@@ -3,7 +3,11 @@
 //! One Kafka record carries a run of records from one commit of one sender, then that sender's
 //! watermark. The receiver keeps its place in each of a sender's epochs, and so drops every repeat.
 
+mod run;
+
 use std::collections::BTreeMap;
+
+use run::{Items, Run};
 
 use crate::model::commands::Author;
 use crate::model::effects::Message;
@@ -16,12 +20,6 @@ use crate::model::{EventTime, Meta, Name, NextOffset, Origin, TaskId, WallTime};
 /// Runs stay well under a broker's default limit; a larger record travels alone.
 const RUN_BYTES: usize = 256 << 10;
 const WATERMARK_EVERY_MS: i64 = 200;
-
-#[derive(Default)]
-struct Run {
-    items: Vec<u8>,
-    count: u64,
-}
 
 pub struct Sender {
     topic: Name,
@@ -56,10 +54,7 @@ impl Sender {
         }
         let Some(run) = runs.last_mut() else { return };
         let before = run.items.len();
-        run.items.text(&from);
-        meta.write(&mut run.items);
-        run.items.bytes(doc.text());
-        run.count += 1;
+        run.push(from, meta, doc.text());
         self.count += 1;
         self.bytes += run.items.len() - before;
     }
@@ -153,8 +148,7 @@ struct Open {
     sender: TaskId,
     at: Place,
     watermark: EventTime,
-    items: Vec<u8>,
-    read: usize,
+    items: Items,
     end: NextOffset,
 }
 
@@ -168,17 +162,11 @@ pub struct Receiver {
     senders: BTreeMap<TaskId, Known>,
     watermark: EventTime,
     open: Option<Open>,
-    last_names: (Name, Name),
 }
 
 impl Default for Receiver {
     fn default() -> Self {
-        Self {
-            senders: BTreeMap::new(),
-            watermark: EventTime::DAWN,
-            open: None,
-            last_names: Default::default(),
-        }
+        Self { senders: BTreeMap::new(), watermark: EventTime::DAWN, open: None }
     }
 }
 
@@ -214,8 +202,7 @@ impl Receiver {
             sender: TaskId::read(reader)?,
             at: (Tag::read(reader)?, reader.uint()?),
             watermark: EventTime(reader.time()?),
-            items: reader.bytes()?.to_vec(),
-            read: 0,
+            items: Items::new(reader.bytes()?),
             end: NextOffset(fetched.offset + 1),
         };
         self.known(open.sender, now).heard = now;
@@ -227,13 +214,7 @@ impl Receiver {
     pub fn next(&mut self, doc: &mut Doc) -> wire::Result<Option<Next>> {
         let Some(open) = &mut self.open else { return Ok(None) };
         let known = self.senders.get_mut(&open.sender).ok_or(Unreadable::Damaged("its sender is unknown"))?;
-        while open.read < open.items.len() {
-            let mut reader = Reader::new(&open.items[open.read..]);
-            let from = reader.name_like(self.last_names.0)?;
-            let meta = Meta::read(&mut reader, self.last_names.1)?;
-            let text = reader.bytes()?;
-            self.last_names = (from, meta.origin.task.topic);
-            open.read = open.items.len() - reader.left();
+        while let Some((from, meta, text)) = open.items.take()? {
             let next = known.place_in(open.at.0.epoch).filter(|next| open.at >= **next);
             open.at.1 = open.at.1.saturating_add(1);
             if let Some(next) = next {

@@ -1,0 +1,134 @@
+//! The records in one Kafka record of a re-key topic. Each says only how it differs from the one before.
+
+use crate::model::record::Headers;
+use crate::model::wire::{self, Put, Reader};
+use crate::model::{EventTime, Key, Meta, Name, Origin, TaskId};
+
+const HAS_NAMES: u64 = 1;
+const HAS_HEADERS: u64 = 2;
+const IS_DELETION: u64 = 4;
+
+#[derive(Default)]
+struct Last {
+    /// The input that the record came by, and the task that first read it.
+    names: (Name, TaskId),
+    /// Its offset, time and stamp.
+    numbers: [i64; 3],
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub items: Vec<u8>,
+    pub count: u64,
+    last: Last,
+}
+
+impl Run {
+    #[inline]
+    pub fn push(&mut self, from: Name, meta: &Meta, json: &[u8]) {
+        let (out, last, names) = (&mut self.items, &mut self.last, (from, meta.origin.task));
+        let (has_names, has_headers) = (names != last.names, meta.headers != Headers::default());
+        let flag = |is: bool, flag: u64| if is { flag } else { 0 };
+        out.uint(
+            flag(has_names, HAS_NAMES) | flag(has_headers, HAS_HEADERS) | flag(meta.deletion, IS_DELETION),
+        );
+        if has_names {
+            out.text(&from);
+            meta.origin.task.write(out);
+            last.names = names;
+        }
+        if has_headers {
+            meta.headers.write(out);
+        }
+        let numbers = [meta.origin.offset.unwrap_or(-1), meta.time.0, meta.stamp.0];
+        for (number, last) in numbers.into_iter().zip(&mut last.numbers) {
+            out.int(number.wrapping_sub(std::mem::replace(last, number)));
+        }
+        out.bytes(meta.key.as_deref().unwrap_or_default());
+        out.bytes(json);
+        self.count += 1;
+    }
+}
+
+/// A run that is being read back.
+pub struct Items {
+    bytes: Vec<u8>,
+    read: usize,
+    last: Last,
+}
+
+impl Items {
+    pub fn new(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.to_vec(), read: 0, last: Last::default() }
+    }
+
+    /// The next record's input, metadata and JSON.
+    #[inline]
+    pub fn take(&mut self) -> wire::Result<Option<(Name, Meta, &[u8])>> {
+        let (reader, last) = (&mut Reader::new(&self.bytes[self.read..]), &mut self.last);
+        if reader.is_empty() {
+            return Ok(None);
+        }
+        let flags = reader.uint()?;
+        if flags & HAS_NAMES != 0 {
+            last.names = (reader.name()?, TaskId::read(reader)?);
+        }
+        let headers = if flags & HAS_HEADERS != 0 { Headers::read(reader)? } else { Headers::default() };
+        for number in &mut last.numbers {
+            *number = number.wrapping_add(reader.int()?);
+        }
+        let [offset, time, stamp] = last.numbers;
+        let meta = Meta {
+            key: Some(Key::from_slice(reader.bytes()?)),
+            origin: Origin { task: last.names.1, offset: Some(offset).filter(|offset| *offset >= 0) },
+            time: EventTime(wire::check_time(time)?),
+            stamp: EventTime(wire::check_time(stamp)?),
+            headers,
+            deletion: flags & IS_DELETION != 0,
+        };
+        let json = reader.bytes()?;
+        self.read = self.bytes.len() - reader.left();
+        Ok(Some((last.names.0, meta, json)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn item() -> impl Strategy<Value = (Name, Meta, Vec<u8>)> {
+        let name = || prop_oneof![Just(Name::default()), Just(Name::fixed("a")), Just(Name::fixed("b"))];
+        let time = || prop_oneof![Just(EventTime::DAWN), (0..1i64 << 48).prop_map(EventTime)];
+        let origin = (name(), 0..2, proptest::option::of(0..i64::MAX))
+            .prop_map(|(topic, partition, offset)| Origin { task: TaskId { topic, partition }, offset });
+        let meta = (vec(any::<u8>(), 0..40), origin, time(), time(), 0..2usize, any::<bool>()).prop_map(
+            |(key, origin, time, stamp, headers, deletion)| {
+                let headers = Headers::new(std::iter::repeat_n((&b"name"[..], &b"value"[..]), headers));
+                Meta { key: Some(key.into()), origin, time, stamp, headers, deletion }
+            },
+        );
+        (name(), meta, vec(any::<u8>(), 0..9))
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(500))]
+
+        #[test]
+        fn any_run_reads_back(written in vec(item(), 0..6)) {
+            let mut run = Run::default();
+            written.iter().for_each(|(from, meta, json)| run.push(*from, meta, json));
+            let mut items = Items::new(&run.items);
+            let read = std::iter::from_fn(|| items.take().unwrap().map(|(from, meta, json)| (from, meta, json.to_vec())));
+            prop_assert_eq!(read.collect::<Vec<_>>(), written);
+        }
+
+        #[test]
+        fn a_fuzzed_run_ends(bytes in vec(prop_oneof![0..8u8, any::<u8>()], 0..60)) {
+            let mut items = Items::new(&bytes);
+            prop_assert!((0..=bytes.len()).any(|_| !matches!(items.take(), Ok(Some(_)))));
+        }
+    }
+}
