@@ -79,8 +79,9 @@ PLAN = (
         "(a) on that Cluster, at least once",
         replace(CLUSTER, settings=("redis.main.delivery=at_least_once",)),
     ),
-    Measurement("memory", "(a) with 50 partitions", _setex(150_000, 50)),
-    Measurement("memory-10x", "(a) with 50 partitions, ten times the backlog", _setex(1_500_000, 50)),
+    # The smaller backlog must last the few seconds that it takes to fill every buffer.
+    Measurement("memory", "(a) with 50 partitions", _setex(400_000, 50)),
+    Measurement("memory-10x", "(a) with 50 partitions, ten times the backlog", _setex(4_000_000, 50)),
     Measurement(
         "keys",
         "100,000 live keys",

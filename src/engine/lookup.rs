@@ -6,21 +6,25 @@ use hashbrown::HashMap;
 
 use crate::config::plan::{Lookup, Read};
 use crate::config::spec::{self, LookupFormat, OnMiss};
-use crate::model::WallTime;
 use crate::model::json::{Doc, Kind};
 use crate::model::lookup::{Found, Query};
 use crate::model::record::Record;
+use crate::model::template::Template;
 use crate::model::time::millis;
+use crate::model::{Key, WallTime};
 
 /// Beside `max_entries`, so that large values cannot fill the process.
 const MAX_CACHE_BYTES: usize = 256 << 20;
 
-pub fn query(lookup: &Lookup, record: Record) -> Result<Query, String> {
+pub fn query(lookup: &Lookup, record: Record, buffer: &mut Vec<u8>) -> Result<Query, String> {
     if record.doc.root().kind() != Kind::Map {
         return Err(format!("the record is {}, so it cannot take a field", record.doc.root().type_name()));
     }
-    let argument = lookup.argument.as_ref().map(|argument| argument.rendered(record)).transpose()?;
-    Ok(Query { key: lookup.key.rendered(record)?.into(), argument: argument.map(Into::into) })
+    let mut render = |template: &Template| {
+        buffer.clear();
+        template.render(record, buffer).map(|()| Key::from_slice(buffer))
+    };
+    Ok(Query { argument: lookup.argument.as_ref().map(&mut render).transpose()?, key: render(&lookup.key)? })
 }
 
 /// Writes `record` with the answer in it to `out`, and tells whether it goes on.

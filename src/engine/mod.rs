@@ -46,6 +46,8 @@ pub struct Setup {
     /// By node.
     scripts: Vec<Option<Box<dyn Script>>>,
     caches: Vec<RefCell<lookup::Cache>>,
+    /// The buffers of records that have waited for lookups, for the next to use.
+    spare_docs: RefCell<Vec<Doc>>,
     /// Nanoseconds from any fixed moment, used only to say where time went.
     stopwatch: fn() -> u64,
 }
@@ -53,7 +55,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(plan: Arc<Plan>, scripts: Vec<Option<Box<dyn Script>>>, stopwatch: fn() -> u64) -> Rc<Self> {
         let caches = plan.nodes.iter().map(|_| RefCell::default()).collect();
-        Rc::new(Self { plan, scripts, caches, stopwatch })
+        Rc::new(Self { plan, scripts, caches, spare_docs: RefCell::default(), stopwatch })
     }
 }
 

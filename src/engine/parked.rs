@@ -21,7 +21,7 @@ impl Engine {
             (&setup.plan.nodes[node].kind, self.slots[node].phase == phase, record.meta.deletion)
         {
             self.slots[node].counts.input += 1;
-            match lookup::query(spec, record) {
+            match lookup::query(spec, record, &mut self.key_buffer) {
                 Ok(rendered) => query = Some(rendered),
                 Err(why) => {
                     return self.fail(setup, node, why, || {
@@ -44,8 +44,9 @@ impl Engine {
         }
         self.phases.parked.0 += 1;
         self.phases.parked.1 += record.doc.text().len();
-        let waiting =
-            Waiting { node, input, doc: record.doc.clone(), meta: record.meta.clone(), query, found: None };
+        let mut doc = setup.spare_docs.borrow_mut().pop().unwrap_or_default();
+        doc.copy(record.doc);
+        let waiting = Waiting { node, input, doc, meta: record.meta.clone(), query, found: None };
         self.phases.list[phase].queue.push_back(Parked::Record(waiting.into()));
     }
 

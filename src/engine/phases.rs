@@ -17,6 +17,7 @@ use crate::model::record::Record;
 use crate::model::{EventTime, Meta};
 
 const BYTES_PER_BATCH: usize = 1 << 20;
+const SPARE_DOCS: usize = 2_000;
 
 pub enum Work {
     /// One step was done.
@@ -179,6 +180,10 @@ impl Engine {
                 self.phases.parked.0 -= 1;
                 self.phases.parked.1 -= waiting.doc.text().len();
                 self.resume(setup, index, &waiting);
+                let mut spare = setup.spare_docs.borrow_mut();
+                if spare.len() < SPARE_DOCS && waiting.doc.text().len() <= BYTES_PER_BATCH / SPARE_DOCS {
+                    spare.push(waiting.doc);
+                }
             }
             Some(Parked::Watermark(watermark)) => phase.watermark = watermark,
             None => {}

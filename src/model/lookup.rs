@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 
+use super::Key;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
-    pub key: Bytes,
+    pub key: Key,
     /// The field of `hget` or the member of `sismember`.
-    pub argument: Option<Bytes>,
+    pub argument: Option<Key>,
 }
 
 /// An outage is none of these: the lookup waits until it has one.

@@ -259,7 +259,7 @@ fn find(redis: &BTreeMap<String, Json>, read: Read, query: &Query) -> Found {
         (Read::Hget, json::Kind::Map) => {
             value.get(&argument).map_or(Found::Nothing, |value| Found::Text(text(value)))
         }
-        (Read::Sismember, json::Kind::List) if value.items().any(|member| text(member) == argument) => {
+        (Read::Sismember, json::Kind::List) if value.items().any(|member| *text(member) == *argument) => {
             Found::Member
         }
         (Read::Sismember, json::Kind::List) | (_, json::Kind::Null) => Found::Nothing,

@@ -1,5 +1,7 @@
 //! Answers a batch of lookups.
 
+use bytes::Bytes;
+
 use super::exchange::Replicas;
 use super::{Redis, Reply, Request};
 use crate::config::plan::Read;
@@ -34,7 +36,7 @@ impl Redis {
         if read != Read::Get || self.spec.is_cluster() || queries.len() < SAFE_LIST {
             return self.look_up_each(wait, limit, read, queries).await;
         }
-        let keys = queries.iter().map(|query| query.key.clone());
+        let keys = queries.iter().map(|query| bytes(&query.key));
         let Reply::List(values) = self.call(wait, limit, Request::new("MGET").args(keys)).await else {
             return self.look_up_each(wait, limit, read, queries).await;
         };
@@ -43,7 +45,7 @@ impl Redis {
             .iter()
             .zip(&values)
             .filter(|(_, value)| **value == Reply::Nil)
-            .map(|(query, _)| query.key.clone())
+            .map(|(query, _)| bytes(&query.key))
             .collect();
         if !missed.is_empty()
             && self.call(wait, limit, Request::new("EXISTS").args(missed)).await != Reply::Integer(0)
@@ -55,12 +57,15 @@ impl Redis {
 
     async fn look_up_each(&self, wait: &Wait, limit: Limit, read: Read, queries: &[&Query]) -> Vec<Found> {
         let request = |query: &Query| {
-            Request::new(read.command()).key(query.key.clone()).args(query.argument.clone()).may_fail()
+            Request::new(read.command())
+                .key(bytes(&query.key))
+                .args(query.argument.as_deref().map(bytes))
+                .may_fail()
         };
         // In RESP2 a small hash is such a list too, so it is read by a scan of one page.
         let scans = read == Read::Hgetall && !self.dialer.speaks_resp3;
         let scan = |query: &Query| {
-            Request::new("HSCAN").key(query.key.clone()).args(["0", "COUNT", "100000000"]).may_fail()
+            Request::new("HSCAN").key(bytes(&query.key)).args(["0", "COUNT", "100000000"]).may_fail()
         };
         let requests: Vec<_> =
             queries.iter().map(|query| if scans { scan(query) } else { request(query) }).collect();
@@ -76,6 +81,10 @@ impl Redis {
             }
         }
     }
+}
+
+fn bytes(key: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(key)
 }
 
 fn found(reply: Reply) -> Found {

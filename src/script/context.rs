@@ -3,7 +3,7 @@
 //! Any Lua call here may `longjmp` out, so these frames own nothing: what must be owned lives in
 //! [`Shared`]. Each function requires a state that [`super::vm::Vm`] made, running a protected call.
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -48,11 +48,10 @@ pub struct Shared {
     pub kept: Kept,
 }
 
-/// The only fields of its record that this very `process` function reads, each with the registry slot
-/// of its name.
+/// The only fields of its record that this very `process` function reads.
 pub struct Projection {
     pub function: Anchor,
-    pub fields: Vec<(Box<[u8]>, lua_Integer)>,
+    pub fields: Vec<CString>,
     /// The slot of one table that serves for every record, where the function cannot keep it.
     pub reused: Option<lua_Integer>,
 }
@@ -128,13 +127,12 @@ unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
             Some(slot) => drop(lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot)),
             None => lua_createtable(lua, 0, fields.len() as c_int),
         }
-        for (name, slot) in fields {
-            lua_rawgeti(lua, LUA_REGISTRYINDEX, *slot);
-            match doc.root().get(name) {
+        for name in fields {
+            match doc.root().get(name.as_bytes()) {
                 Some(value) => push(lua, value, marks, Mode::Record, &mut kept.buffer),
                 None => lua_pushnil(lua),
             }
-            lua_rawset(lua, -3);
+            lua_setfield(lua, -2, name.as_ptr());
         }
     }
 }

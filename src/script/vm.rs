@@ -1,6 +1,6 @@
 //! One Lua state: building it, calling into it under its limits, and wording its errors.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,7 +82,7 @@ impl Vm {
         let is_here = info.source? == format!("@{}", script.label) && !script.code.contains('\r');
         let lines: Vec<_> = script.code.lines().take(last).skip(first.checked_sub(1)?).collect();
         let text = is_here.then(|| lines.join("\n"))?;
-        let field = |name: &str| Some((name.as_bytes().into(), self.anchor(name).ok()?.slot));
+        let field = |name: &str| CString::new(name).ok();
         let fields = projection::fields_read(&text)?.into_iter().map(field).collect::<Option<_>>()?;
         let reused = projection::makes_no_closure(&text).then(|| self.anchor(self.lua.create_table()?));
         let reused = reused.transpose().ok()?.map(|table| table.slot);

@@ -76,6 +76,12 @@ impl Doc {
         Value { doc: self, index, token: self.tape.get(index as usize).unwrap_or(&NULL) }
     }
 
+    /// Like `clone`, into buffers that are already there.
+    pub fn copy(&mut self, other: &Self) {
+        self.text.clone_from(&other.text);
+        self.tape.clone_from(&other.tape);
+    }
+
     pub fn text(&self) -> &[u8] {
         &self.text
     }

@@ -31,6 +31,22 @@ impl Stop {
         from + text[from..].iter().take_while(|byte| !self.is(**byte)).count()
     }
 
+    /// Whether there is none in all of `text`. A short one is looked through in one step too, by
+    /// reading its two ends, which may overlap.
+    #[inline(always)]
+    pub fn is_absent(self, text: &[u8]) -> bool {
+        let ends =
+            match (text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
+                _ if text.len() > 16 => return self.find(text, 0) == text.len(),
+                (Some((first, last)), _) => [u64::from_le_bytes(*first), u64::from_le_bytes(*last)],
+                (_, Some((first, last))) => {
+                    [u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last)); 2]
+                }
+                _ => return !text.iter().any(|byte| self.is(*byte)),
+            };
+        self.first_in(&(u128::from(ends[0]) << 64 | u128::from(ends[1])).to_le_bytes()).is_none()
+    }
+
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn first_in(self, chunk: &[u8; 16]) -> Option<usize> {
@@ -69,6 +85,9 @@ mod tests {
                 let mut text = [b'5'; 40];
                 text[at] = byte;
                 assert_eq!(stop.find(&text, 1), if stop.is(byte) { at } else { 40 }, "{byte} at {at}");
+                for (start, end) in [(0, at + 1), (at, 40), (at / 2, 40.min(at + 3))] {
+                    assert_eq!(stop.is_absent(&text[start..end]), !stop.is(byte), "{byte} at {at}");
+                }
             }
         }
     }

@@ -52,31 +52,27 @@ impl Doc {
 
     #[inline]
     pub fn string(&mut self, value: &[u8]) {
-        self.text.reserve(value.len() + 18);
         self.separate();
         self.text.push(b'"');
-        let start = self.text.len();
-        self.text.extend_from_slice(value);
-        // The padding lets a short string be looked through in one step.
-        self.text.extend_from_slice(&[b'"'; 16]);
-        let special = Stop::Special.find(&self.text, start);
-        let kind = if special - start == value.len() { Kind::Plain } else { Kind::Escaped };
-        self.text.truncate(special);
-        if kind == Kind::Escaped {
-            self.escape_all(&value[special - start..]);
+        let (start, mut kind) = (self.text.len(), Kind::Plain);
+        if Stop::Special.is_absent(value) {
+            self.text.extend_from_slice(value);
+        } else {
+            self.escape_all(value);
+            kind = Kind::Escaped;
         }
         self.index(kind, start);
         self.text.push(b'"');
     }
 
-    /// `rest` starts with a byte that needs it.
     #[cold]
-    fn escape_all(&mut self, mut rest: &[u8]) {
-        while let Some((special, tail)) = rest.split_first() {
-            self.escape(*special);
-            let plain;
-            (plain, rest) = tail.split_at(Stop::Special.find(tail, 0));
+    fn escape_all(&mut self, mut value: &[u8]) {
+        loop {
+            let (plain, rest) = value.split_at(Stop::Special.find(value, 0));
             self.text.extend_from_slice(plain);
+            let Some((special, rest)) = rest.split_first() else { return };
+            self.escape(*special);
+            value = rest;
         }
     }
 
