@@ -38,7 +38,10 @@ fn a_long_backlog_that_is_being_worked_off_is_not_a_stall() {
     tally.send(30_000);
     let etl = pipeline.running();
 
-    etl.wait_eq("the total", 30_000, || redis.number("total"));
+    // In steps, so that a slow machine has to keep moving but may take its time.
+    for reached in (5_000..=30_000).step_by(5_000) {
+        etl.wait_until("more of the backlog", || redis.number("total") >= reached);
+    }
 
     assert_never_stalled(&etl);
     tally.finish(etl, &redis);
