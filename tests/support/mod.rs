@@ -36,7 +36,8 @@ pub use self::pipeline::Pipeline;
 pub use self::port::Port;
 pub use self::process::{Process, Server, Signal};
 pub use self::proxy::{Fault, Loss, Proxy};
-pub use self::redis::{Cluster, DeadLetter, Migration, Redis, Sentinel, Store};
+pub(crate) use self::redis::on_both_homes;
+pub use self::redis::{Cluster, DeadLetter, Home, HomeKind, Migration, Redis, Sentinel, Store};
 pub use self::scratch::{scratch_dir, unique};
 pub use self::text::{assert_mentions, dedent};
 pub use self::wait::{
