@@ -1,9 +1,11 @@
 //! A real Apache Kafka broker, and clients for it.
 
+mod acl;
 mod broker;
 mod consume;
 mod group;
 mod produce;
+mod settings;
 mod topic;
 
 use rdkafka::ClientConfig;
