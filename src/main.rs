@@ -1,6 +1,7 @@
 //! `etl`: Kafka to Lua to Redis, exactly once, and never a silent stall.
 
 mod cli;
+mod codec;
 mod config;
 mod engine;
 mod http;
@@ -11,6 +12,7 @@ mod redis;
 mod runtime;
 mod script;
 mod status;
+mod task;
 
 // It also replaces `malloc`, which librdkafka calls for every record.
 #[global_allocator]

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_yaml::Value;
+
 
 use super::pipeline::{LayerArgs, offline_pulse};
 use super::{Explained, show_problems};
@@ -37,7 +37,9 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             is_valid = false;
             continue;
         };
-        let shown = if args.print { effective(file, &plan)? } else { format!("{}: ok\n", file.display()) };
+        let file = file.display();
+        plan.warnings.iter().for_each(|warning| eprintln!("warning: {file}: {warning}"));
+        let shown = if args.print { format!("---\n# {file}\n{}", plan.printed) } else { format!("{file}: ok\n") };
         std::io::stdout().write_all(shown.as_bytes())?;
     }
     if is_valid { Ok(()) } else { Err(Explained(Exit::Config).into()) }
@@ -50,17 +52,4 @@ pub fn load_and_start(layers: &LayerArgs, file: &Path) -> Option<Arc<Plan>> {
     started.inspect_err(|why| eprintln!("error: {}: {why}", file.display())).ok().map(|_| plan)
 }
 
-fn effective(file: &Path, plan: &Plan) -> anyhow::Result<String> {
-    /// Leaves out what is not set. A script's `params` stay as they are.
-    fn tidy(value: &mut Value) {
-        value.as_sequence_mut().into_iter().flatten().for_each(tidy);
-        if let Some(map) = value.as_mapping_mut() {
-            map.retain(|_, value| !value.is_null() && !value.as_mapping().is_some_and(|map| map.is_empty()));
-            map.iter_mut().filter(|(key, _)| *key != "params").for_each(|(_, value)| tidy(value));
-        }
-    }
-    let mut value = serde_yaml::to_value(&plan.spec)?;
-    tidy(&mut value);
-    let overrides: String = plan.overrides.iter().map(|line| format!("# {line}\n")).collect();
-    Ok(format!("---\n# {}\n{overrides}{}", file.display(), serde_yaml::to_string(&value)?))
-}
+

@@ -6,7 +6,8 @@ use config::Source;
 
 use super::problem::{Report, suggest};
 use super::tree::{Entry, Node, Place, Value};
-use super::yaml;
+use super::{mask, yaml};
+use crate::model::secrets::STARS;
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -30,11 +31,11 @@ pub fn stack(file: &Path, layers: &Layers, report: &mut Report) -> Option<(Node,
     }
     for (path, value) in environment() {
         let name = format!("ETL__{}", path.replace('.', "__").to_uppercase());
-        set(&mut tree, &path, &value, (&name, format!("{name}={value}")), report);
+        set(&mut tree, &path, &value, (&name, &name), report);
     }
     for assignment in &layers.sets {
         let (path, value) = assignment.split_once('=').unwrap_or(("", ""));
-        set(&mut tree, path, value, ("--set", assignment.clone()), report);
+        set(&mut tree, path, value, ("--set", path), report);
     }
     let mut overrides = Vec::new();
     list_overrides(&tree, "", report, &mut overrides);
@@ -118,26 +119,31 @@ fn merge(base: &mut Node, over: Node) {
                 }
             }
         }
-        (_, value) => *base = Node::new(value, over.place),
+        (_, value) => *base = Node { value, ..over },
     }
 }
 
-fn set(tree: &mut Node, path: &str, value: &str, (name, shown): (&str, String), report: &mut Report) {
-    let layer = report.add_layer(name.into(), shown, None);
+/// `name` is what problems call this layer, and `target` is the path as it was written.
+fn set(tree: &mut Node, path: &str, value: &str, (name, target): (&str, &str), report: &mut Report) {
+    let shown = if mask::may_hold_a_secret(path, value) { STARS } else { value };
+    let layer = report.add_layer(name.into(), format!("{target}={shown}"), None);
     let place = Place { layer, ..Place::default() };
     if path.is_empty() {
         return report.at(&place, "this is not an assignment; write it like --set checkpoint.deadline=1m");
     }
     // Only a list or a map is read as YAML, so that a password or a template needs no quoting.
     let structured =
-        value.starts_with(['[', '{']) && !value.starts_with("{{") && !super::mask::is_secret_key(path);
+        value.starts_with(['[', '{']) && !value.starts_with("{{") && !mask::is_secret_key(path);
     let node = if structured {
         yaml::parse(value, layer, report)
     } else {
         Some(Node::new(Value::Scalar { text: value.into(), bare: true }, place.clone()))
     };
     match (descend(tree, path, &place), node) {
-        (Ok(target), Some(node)) => merge(target, node),
+        (Ok(target), Some(mut node)) => {
+            node.mark_as_outside();
+            merge(target, node);
+        }
         (Err(why), _) => report.at(&place, why),
         (Ok(_), None) => {}
     }

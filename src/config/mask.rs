@@ -1,12 +1,105 @@
-//! Hides secrets in config text that is about to be shown.
+//! Keeps secrets out of whatever shows the config.
+//!
+//! Three things are secret. By type: a password, and the password in a URL. By origin: what a variable
+//! or the command line puts into free text, where no type says what it is. And since the text of a file
+//! that does not parse has neither, a value written out under a key like `password`.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use serde::{Serialize, Serializer};
+use super::tree::{Node, Value};
+use crate::model::secrets::{STARS, Secrets};
 
-use super::scalars::Either;
+/// The keys under which everything is free text.
+const FREE_TEXT: [&str; 6] = ["params", "properties", "headers", "value", "fields", "commands"];
 
-/// Whether a key's value must never be shown.
+/// Whether an assignment from outside the file must be shown without its value.
+pub fn may_hold_a_secret(path: &str, value: &str) -> bool {
+    let is_structured = value.starts_with(['[', '{']) && FREE_TEXT.iter().any(|key| value.contains(key));
+    is_structured || path.split('.').any(|step| FREE_TEXT.contains(&step.to_lowercase().as_str()))
+}
+
+/// The secret parts of a scalar in free text. `is_named_secret` is what the keys above it say.
+fn secret_parts(node: &Node, is_named_secret: bool) -> Vec<Range<usize>> {
+    let text = node.text().unwrap_or_default();
+    let mut parts: Vec<_> = node.outside.iter().cloned().chain(url_passwords(text)).collect();
+    parts.extend(is_named_secret.then_some(0..text.len()));
+    parts.retain(|part| !part.is_empty());
+    parts.sort_by_key(|part| part.start);
+    parts
+}
+
+/// The secrets in a piece of free text, such as a script's `params`.
+pub fn secrets_under(node: &Node) -> Secrets {
+    let mut secrets = Secrets::default();
+    collect(node, true, false, &mut secrets);
+    secrets
+}
+
+/// The secrets in all the free text of a config.
+pub fn secrets_in(tree: &Node) -> Secrets {
+    let mut secrets = Secrets::default();
+    collect(tree, false, false, &mut secrets);
+    secrets
+}
+
+fn collect(node: &Node, is_free: bool, is_named_secret: bool, secrets: &mut Secrets) {
+    match &node.value {
+        Value::Scalar { text, .. } if is_free => {
+            secret_parts(node, is_named_secret).into_iter().for_each(|part| secrets.add(&text[part]));
+        }
+        Value::List(items) => items.iter().for_each(|item| collect(item, is_free, is_named_secret, secrets)),
+        Value::Map(entries) => {
+            for entry in entries {
+                let is_named_secret = is_free && (is_named_secret || is_secret_key(&entry.key));
+                collect(&entry.node, is_free || FREE_TEXT.contains(&&*entry.key), is_named_secret, secrets);
+            }
+        }
+        Value::Scalar { .. } | Value::Null => {}
+    }
+}
+
+/// Hides the secrets in `printed`, which is `tree` after it was typed and given its defaults.
+pub fn hide_in_print(printed: &mut serde_yaml::Value, tree: &Node) {
+    hide(printed, tree, false, false);
+}
+
+fn hide(printed: &mut serde_yaml::Value, node: &Node, is_free: bool, is_named_secret: bool) {
+    match &node.value {
+        Value::Scalar { text, .. } if is_free => {
+            let parts = secret_parts(node, is_named_secret);
+            if !parts.is_empty() {
+                *printed = with_stars(text, &parts).into();
+            }
+        }
+        Value::List(items) => {
+            for (printed, item) in printed.as_sequence_mut().into_iter().flatten().zip(items) {
+                hide(printed, item, is_free, is_named_secret);
+            }
+        }
+        Value::Map(entries) => {
+            for entry in entries {
+                let Some(printed) = printed.get_mut(&entry.key) else { continue };
+                let is_named_secret = is_free && (is_named_secret || is_secret_key(&entry.key));
+                hide(printed, &entry.node, is_free || FREE_TEXT.contains(&&*entry.key), is_named_secret);
+            }
+        }
+        Value::Scalar { .. } | Value::Null => {}
+    }
+}
+
+/// `parts` are sorted by their starts, and may overlap.
+fn with_stars(text: &str, parts: &[Range<usize>]) -> String {
+    let (mut shown, mut end) = (String::new(), 0);
+    for part in parts {
+        if part.start >= end {
+            shown.extend([&text[end..part.start], STARS]);
+        }
+        end = end.max(part.end);
+    }
+    shown + &text[end..]
+}
+
+/// Whether a key says that its value is a secret.
 pub fn is_secret_key(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let secret = [
@@ -15,6 +108,8 @@ pub fn is_secret_key(key: &str) -> bool {
         "passphrase",
         "secret",
         "token",
+        "authorization",
+        "credential",
         "api_key",
         "apikey",
         "key.pem",
@@ -25,14 +120,7 @@ pub fn is_secret_key(key: &str) -> bool {
     secret.iter().any(|word| key.contains(word)) && !key.ends_with("_file")
 }
 
-pub fn without_secrets<V: Serialize, S: Serializer>(
-    map: &BTreeMap<String, V>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    to.collect_map(map.iter().map(|(key, value)| {
-        (key, if is_secret_key(key) { Either::One("********") } else { Either::Many(value) })
-    }))
-}
+
 
 /// Replaces secrets with as many bytes of `*`, so that positions in the text still hold.
 pub fn text(text: &str) -> String {
@@ -46,11 +134,19 @@ pub fn text(text: &str) -> String {
         } else {
             let values: Vec<_> = secret_values(line).collect();
             block_indent = values.iter().any(|value| value.end >= line.trim_end().len()).then_some(indent);
-            values.into_iter().chain(url_passwords(line)).for_each(|range| bytes[range].fill(b'*'));
+            values.into_iter().chain(url_passwords(line)).chain(defaults(line)).for_each(|range| bytes[range].fill(b'*'));
         }
         String::from_utf8_lossy(&bytes).into_owned()
     };
     text.split_inclusive('\n').map(mask).collect()
+}
+
+/// Finds the `x` of `${NAME:-x}`, which stands for whatever the variable would hold.
+fn defaults(line: &str) -> impl Iterator<Item = Range<usize>> {
+    line.match_indices("${").filter_map(|(at, _)| {
+        let end = at + line[at..].find('}')?;
+        Some(at + line[at..end].find(":-")? + 2..end)
+    })
 }
 
 /// Finds `password: VALUE` and `password=VALUE`, however the key is mistyped around that word.

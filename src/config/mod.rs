@@ -4,6 +4,7 @@ mod check;
 mod layers;
 mod mask;
 pub mod plan;
+mod print;
 mod problem;
 pub mod redis_url;
 pub mod scalars;
@@ -37,9 +38,10 @@ fn read(file: &Path, layers: &Layers, checkers: &Checkers, report: &mut Report) 
     let (mut tree, overrides) = layers::stack(file, layers, report)?;
     let names = check::declared_names(&tree);
     variables::expand_tree(&mut tree, &|name| std::env::var(name).ok(), report);
+    report.secrets = mask::secrets_in(&tree);
     let spec = typed::parse(&mut tree, report)?;
     let mut plan = check::plan(spec, &tree, &names, checkers, report)?;
-    plan.overrides = overrides;
+    plan.printed = print::effective(&plan.spec, &tree, &overrides);
     plan.files.extend(report.files());
     Some(plan)
 }

@@ -1,5 +1,6 @@
 //! A checked pipeline: its stages as a graph, with every default filled in and every name resolved.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use jiff::tz::TimeZone;
 use super::spec::{self, Aggregate, Argument, Clock, OnError, OnLoss, Pipeline};
 use crate::model::Name;
 use crate::model::json::Doc;
+use crate::model::secrets::Secrets;
 use crate::model::template::Template;
 use crate::model::units::show_duration;
 
@@ -22,8 +24,10 @@ pub struct Plan {
     pub on_loss: OnLoss,
     /// The files that it was read from, scripts included.
     pub files: Vec<PathBuf>,
-    /// Which values came from a later layer.
-    pub overrides: Vec<String>,
+    /// The config with its defaults and without its secrets, after a comment for each value of a later layer.
+    pub printed: String,
+    /// What is valid, but probably not meant.
+    pub warnings: Vec<String>,
 }
 
 /// A source, a stage or a sink.
@@ -78,6 +82,8 @@ pub struct Script {
     /// Where `require` looks.
     pub folder: PathBuf,
     pub params: Doc,
+    /// What in `params` must stay out of the script's errors and log lines.
+    pub secrets: Secrets,
     pub memory: usize,
     /// The global functions that it must define.
     pub needs: &'static [&'static str],
@@ -231,6 +237,13 @@ impl Plan {
         topics.sort();
         topics.dedup();
         topics
+    }
+
+    /// The topics whose tasks send watermarks to the same re-keyed stages as this topic's do.
+    pub fn fellow_senders(&self, topic: Name) -> BTreeSet<Name> {
+        let is_timed = |id: &NodeId| self.nodes[*id].rekey_topic().is_some() && self.needs_watermark(*id);
+        let senders = (0..self.nodes.len()).filter(is_timed).map(|id| self.sender_topics(id));
+        senders.filter(|senders| senders.contains(&topic)).flatten().collect()
     }
 
     /// The node, and all that its records can reach.

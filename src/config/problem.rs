@@ -7,6 +7,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::tree::{Node, Place};
 use super::{mask, yaml};
+use crate::model::secrets::Secrets;
 
 /// One text that values come from: a file, a variable or a `--set`.
 struct Layer {
@@ -26,6 +27,8 @@ struct Problem {
 pub struct Report {
     layers: Vec<Layer>,
     problems: Vec<Problem>,
+    /// What no message may quote.
+    pub secrets: Secrets,
 }
 
 impl Report {
@@ -66,7 +69,7 @@ impl Report {
 
     /// A message's part after its first `; ` is shown as the hint.
     pub fn at(&mut self, place: &Place, message: impl Into<String>) {
-        let message = message.into();
+        let message = self.secrets.hide(&message.into());
         let (message, hint) = message.split_once("; ").map_or((&*message, None), |(a, b)| (a, Some(b)));
         self.at_byte(place.layer, self.byte(place), message.into(), hint);
     }

@@ -14,7 +14,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{mask, typed};
+use super::typed;
 use crate::model::json::Doc;
 use crate::model::path::Path;
 use crate::model::template::Template;
@@ -243,18 +243,7 @@ impl Serialize for File {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        fn hide(value: &mut serde_yaml::Value) {
-            value.as_sequence_mut().into_iter().flatten().for_each(hide);
-            for (key, value) in value.as_mapping_mut().into_iter().flatten() {
-                if key.as_str().is_some_and(mask::is_secret_key) {
-                    *value = "********".into()
-                } else {
-                    hide(value)
-                }
-            }
-        }
-        let mut value = serde_yaml::from_slice(self.0.text()).unwrap_or_else(|_| self.to_string().into());
-        hide(&mut value);
+        let value: serde_yaml::Value = serde_yaml::from_slice(self.0.text()).unwrap_or_else(|_| self.to_string().into());
         value.serialize(serializer)
     }
 }

@@ -8,6 +8,8 @@ use super::suggest;
 use crate::model::json::{Doc, Kind, Value};
 use crate::model::table::{MAX_TABLE_BYTES, Rows};
 
+const MAX_TITLE_ROWS: usize = 10;
+
 /// `key` is the column or field that rows are found by. Only a JSON map needs none.
 pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, String> {
     let text = read_text(file, MAX_TABLE_BYTES as u64)?;
@@ -24,7 +26,7 @@ pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, String> {
 }
 
 fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), String> {
-    if rows.get(key).is_some_and(|earlier| **earlier != row) {
+    if rows.get_as_written(key).is_some_and(|earlier| **earlier != row) {
         return Err(format!(
             "the key `{}` appears twice, with different values",
             String::from_utf8_lossy(key)
@@ -35,10 +37,33 @@ fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), String> {
 
 fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), String> {
     let key = key.ok_or("give `key:`, the field that rows are found by")?;
-    let value = row.get(key.as_bytes()).filter(|value| !value.is_null());
+    let by_any_case = || {
+        let names: Vec<_> = row.pairs().filter_map(|(name, _)| str::from_utf8(name.raw()).ok()).collect();
+        row.pairs().nth(column_of(key, &names).ok()?)
+    };
+    let value = row.get(key.as_bytes()).or_else(|| Some(by_any_case()?.1)).filter(|value| !value.is_null());
     let mut rendered = Vec::new();
     value.ok_or_else(|| format!("the key field `{key}` is missing"))?.render(&mut rendered)?;
     add(rows, &rendered, row.to_doc())
+}
+
+/// The place of the name that is `key`, or else of the only one that differs from it just by case.
+fn column_of(key: &str, names: &[&str]) -> Result<usize, String> {
+    if let Some(exact) = names.iter().position(|name| *name == key) {
+        return Ok(exact);
+    }
+    let alike: Vec<_> = (0..names.len()).filter(|at| names[*at].to_lowercase() == key.to_lowercase()).collect();
+    match alike[..] {
+        [only] => Ok(only),
+        [first, second, ..] => Err(format!(
+            "the columns `{}` and `{}` differ only by case, and `key: {key}` could be either; spell it as one of them",
+            names[first], names[second]
+        )),
+        [] => Err(format!(
+            "the first row, which must name the columns, has no `{key}`; {}",
+            suggest(key, names.iter().copied())
+        )),
+    }
 }
 
 fn json(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
@@ -76,17 +101,20 @@ fn csv(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
             .into_records()
             .filter(move |record| !record.as_ref().is_ok_and(is_blank))
     };
-    // The separator is the one under which the header has the key, and else the most columns.
+    // The header is the first row that has the key, since a title may stand above it. The separator is
+    // the one under which there is such a row, and else the one that gives the most columns.
+    let has_key = |row: &csv::StringRecord| row.iter().any(|name| name.to_lowercase() == key.to_lowercase());
+    let first_rows = |separator| records(separator).take(MAX_TITLE_ROWS + 1).map(Result::unwrap_or_default);
+    let titles = |separator| first_rows(separator).position(|row| has_key(&row));
     let fit = |separator: &u8| {
-        let header = records(*separator).next().and_then(Result::ok).unwrap_or_default();
-        (header.iter().any(|name| name == key), header.len())
+        let header = first_rows(*separator).nth(titles(*separator).unwrap_or(0)).unwrap_or_default();
+        (has_key(&header), header.len())
     };
-    let mut records = records(b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b','));
+    let separator = b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b',');
+    let mut records = records(separator).skip(titles(separator).unwrap_or(0));
     let header = records.next().ok_or("it is empty; the first row must name the columns")?;
     let header = header.map_err(|error| error.to_string())?;
-    let column = header.iter().position(|name| name == key).ok_or_else(|| {
-        format!("the first row, which must name the columns, has no `{key}`; {}", suggest(key, &header))
-    })?;
+    let column = column_of(key, &header.iter().collect::<Vec<_>>())?;
     let repeated =
         |(index, name): &(usize, &str)| !name.is_empty() && header.iter().take(*index).any(|n| n == *name);
     if let Some((_, name)) = header.iter().enumerate().find(repeated) {

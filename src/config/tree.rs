@@ -1,5 +1,6 @@
 //! A config as a tree whose scalars keep their spelling, and whose nodes know where they came from.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 /// Where a node was written: in which layer, and by which children it is reached there.
@@ -22,6 +23,8 @@ pub struct Node {
     pub place: Place,
     /// Something in here was already reported and removed, so what is now missing is no news.
     pub pruned: bool,
+    /// The parts of a scalar's text that came from a variable or the command line, and not from a file.
+    pub outside: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +48,7 @@ pub struct Entry {
 
 impl Node {
     pub fn new(value: Value, place: Place) -> Self {
-        Self { value, place, pruned: false }
+        Self { value, place, pruned: false, outside: Vec::new() }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -72,6 +75,16 @@ impl Node {
     /// Likewise for a list's item.
     pub fn nth(&self, index: usize) -> &Node {
         self.items().get(index).unwrap_or(self)
+    }
+
+    /// Notes that all of this node came from outside any file.
+    pub fn mark_as_outside(&mut self) {
+        match &mut self.value {
+            Value::Null => {}
+            Value::Scalar { text, .. } => self.outside = Vec::from_iter(Some(0..text.len())),
+            Value::List(items) => items.iter_mut().for_each(Self::mark_as_outside),
+            Value::Map(entries) => entries.iter_mut().for_each(|entry| entry.node.mark_as_outside()),
+        }
     }
 
     /// Removes the descendant that `route` leads to, by positions in this tree.

@@ -1,5 +1,7 @@
 //! Expands `${VAR}`, `${VAR:-default}`, `${VAR:?message}` and `$${` in a parsed tree's values.
 
+use std::ops::Range;
+
 use super::problem::Report;
 use super::tree::{Node, Value};
 
@@ -21,7 +23,14 @@ fn expand_node(node: &mut Node, key: &str, lookup: Lookup, report: &mut Report) 
     match &mut node.value {
         Value::Null => {}
         Value::Scalar { text, .. } => match expand(text, lookup) {
-            Ok(expanded) => *text = expanded,
+            Ok((expanded, filled)) => {
+                *text = expanded;
+                if node.outside.is_empty() {
+                    node.outside = filled;
+                } else {
+                    node.mark_as_outside();
+                }
+            }
             Err(why) => {
                 report.at(&node.place, why);
                 return false;
@@ -37,9 +46,9 @@ fn expand_node(node: &mut Node, key: &str, lookup: Lookup, report: &mut Report) 
     true
 }
 
-/// What a variable holds is never expanded again.
-fn expand(text: &str, lookup: Lookup) -> Result<String, String> {
-    let mut out = String::new();
+/// Also gives the parts of the result that variables filled. What a variable holds is never expanded again.
+fn expand(text: &str, lookup: Lookup) -> Result<(String, Vec<Range<usize>>), String> {
+    let (mut out, mut filled) = (String::new(), Vec::new());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -48,10 +57,12 @@ fn expand(text: &str, lookup: Lookup) -> Result<String, String> {
             continue;
         }
         let end = closing_brace(after).ok_or("a `${` is not closed; write `$${` for those two characters")?;
+        let start = out.len() + before.len();
         out.extend([before, &variable(&after[..end], lookup)?]);
+        filled.push(start..out.len());
         rest = &after[end + 1..];
     }
-    Ok(out + rest)
+    Ok((out + rest, filled))
 }
 
 fn closing_brace(text: &str) -> Option<usize> {
@@ -74,7 +85,7 @@ fn variable(inside: &str, lookup: Lookup) -> Result<String, String> {
         _ if form.is_empty() => value.ok_or_else(|| {
             format!("the variable {name} is not set; set it, or give a default: ${{{name}:-default}}")
         }),
-        Some((":-", default)) => filled.map_or_else(|| expand(default, lookup), Ok),
+        Some((":-", default)) => filled.map_or_else(|| Ok(expand(default, lookup)?.0), Ok),
         Some((":?", message)) => filled.ok_or_else(|| format!("the variable {name} is not set: {message}")),
         _ => Err("this variable is malformed; write ${NAME}, ${NAME:-default} or ${NAME:?message}".into()),
     }
@@ -90,6 +101,7 @@ mod tests {
             "EMPTY" => Some(String::new()),
             _ => None,
         })
+        .map(|(text, _)| text)
     }
 
     #[test]

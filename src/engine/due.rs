@@ -9,7 +9,48 @@ use crate::config::plan::NodeId;
 use crate::config::spec::Clock;
 use crate::model::checkpoint::Rest;
 use crate::model::dead_letter::{Failed, Resume};
-use crate::model::{EventTime, Meta, Name, WallTime};
+use crate::model::{EventTime, Key, Meta, Name, WallTime, time};
+
+/// An unbroken run of timers and windows, during which the task takes no input.
+pub struct Firing {
+    /// Tells this run from the one before.
+    pub run: u64,
+    pub count: u64,
+    /// How many of them were timers that `on_timer` left with another one due.
+    pub repeats: u64,
+    /// The stage, key and time of the last to fire, and its name unless it was a window.
+    pub stage: Name,
+    key: Key,
+    timer: Option<Key>,
+    time: EventTime,
+    /// The time up to which they are due.
+    clock: EventTime,
+}
+
+impl Firing {
+    /// How many ms of its clock the stage has yet to work through.
+    pub fn behind(&self) -> i64 {
+        self.clock.0 - self.time.0
+    }
+
+    /// What is firing, and what a person can do about it.
+    pub fn describe(&self) -> String {
+        let (stage, key, count) = (self.stage, self.key.escape_ascii().to_string(), self.count);
+        let (at, clock) = (time::show(self.time.0), time::show(self.clock.0));
+        match &self.timer {
+            Some(name) => format!(
+                "{count} timers have fired in a row, and the timer `{:.60}` of the key `{key:.60}` is at {at}, while all are \
+                 due up to {clock}. If on_timer sets it again, set it from `ctx.watermark` and reload; or drop the \
+                 timers and state with `etl reset --stage {stage}`",
+                String::from_utf8_lossy(name)
+            ),
+            None => format!(
+                "{count} windows have closed in a row, and that of the key `{key:.60}` ends at {at}, while all are due up \
+                 to {clock}. Wait for it; or drop the windows with `etl reset --stage {stage}`"
+            ),
+        }
+    }
+}
 
 impl Engine {
     #[inline]
@@ -94,20 +135,21 @@ impl Engine {
                     self.fail(
                         setup,
                         id,
-                        "this key's timers keep setting one another without time moving on".into(),
+                        "this key's timers keep setting one another without time moving on".to_owned(),
                         failed,
                     );
                 } else {
                     self.run_script(
                         setup,
                         id,
-                        self.call(Function::OnTimer(&name), &meta, Name::default(), time),
+                        self.call(id, Function::OnTimer(&name), &meta, Name::default(), time),
                         failed,
                     );
                 }
                 if let State::Keyed(keyed) = &mut self.slots[id].state {
                     keyed.tidy(&key, &mut self.changes);
                 }
+                self.note_firing(id, key, Some(name), time, clock);
             }
             State::Window(windows) => {
                 let Some(fold) = Fold::of(setup, id, self.task, self.now) else { return false };
@@ -115,11 +157,25 @@ impl Engine {
                 if let Some((key, time)) = windows.fire(&fold, clock, &mut slot.outcome, &mut self.changes) {
                     self.charge(id);
                     self.emit_results(setup, id, &key, stamp(time));
+                    self.note_firing(id, key, None, EventTime(time), clock);
                 }
             }
             _ => return false,
         }
         true
+    }
+
+    fn note_firing(&mut self, id: NodeId, key: Key, timer: Option<Key>, time: EventTime, clock: EventTime) {
+        let (count, repeats) = self.firing.as_ref().map_or((0, 0), |firing| (firing.count, firing.repeats));
+        let sets_another = self.slots[id].outcome.timers.iter().any(|(_, when)| when.is_some_and(|when| when <= clock));
+        let (count, repeats) = (count + 1, repeats + u64::from(sets_another));
+        self.firing_runs += u64::from(count == 1);
+        let (run, stage) = (self.firing_runs, self.setup.plan.nodes[id].name);
+        self.firing = Some(Firing { run, count, repeats, stage, key, timer, time, clock });
+    }
+
+    pub fn firing(&self) -> Option<&Firing> {
+        self.firing.as_ref()
     }
 
     /// Time moves only as far as what the stage holds once everything before it has been closed.

@@ -1,6 +1,6 @@
 //! Passes one record down the graph, depth first, and deals with its errors.
 
-use super::script::{Call, Function, Outcome};
+use super::script::{Call, Function, Outcome, RecordError};
 use super::window::{Added, Fold};
 use super::{Engine, Setup, State, Stop, sink};
 use crate::config::plan::{Kind, NodeId};
@@ -94,18 +94,26 @@ impl Engine {
 
     fn run_lua(&mut self, setup: &Setup, id: NodeId, clock: Clock, from: Name, record: Record) {
         let time = if clock == Clock::Event { record.meta.time } else { self.now.as_stage_time() };
-        let call = self.call(Function::Process(record.doc), record.meta, from, time);
-        self.run_script(setup, id, call, || Failed::record(from, record));
+        let call = self.call(id, Function::Process(record.doc), record.meta, from, time);
+        let is_keyed = matches!(self.slots[id].state, State::Keyed(_));
+        let failed = if is_keyed { Failed::keyed_record } else { Failed::record };
+        self.run_script(setup, id, call, || failed(from, record));
     }
 
     pub(super) fn call<'a>(
         &self,
+        id: NodeId,
         function: Function<'a>,
         meta: &'a Meta,
         from: Name,
         time: EventTime,
     ) -> Call<'a> {
-        Call { function, meta, from, time, now: self.now, state: None, allowance: self.allowance }
+        let watermark = match (&self.slots[id].state, self.clock_of(id)) {
+            (State::Keyed(_), Clock::Event) => self.stage_clock(id),
+            (State::Keyed(_), Clock::Processing) => self.now.as_stage_time(),
+            _ => EventTime::DAWN,
+        };
+        Call { function, meta, from, time, now: self.now, watermark, state: None, allowance: self.allowance }
     }
 
     /// Calls `process` or `on_timer`. Only a call that succeeds changes state or has outputs.
@@ -117,17 +125,25 @@ impl Engine {
         failed: impl FnOnce() -> Failed,
     ) {
         let Some(script) = &setup.scripts[id] else { return };
-        let (meta, is_record) = (call.meta, matches!(call.function, Function::Process(_)));
+        let (meta, function) = (call.meta, call.function);
         let slot = &mut self.slots[id];
         slot.outcome.clear();
-        let done = match &mut slot.state {
+        let mut done = match &mut slot.state {
             State::Keyed(keyed) => keyed.call(&**script, call, &mut slot.outcome, &mut self.changes),
             _ => script.call(&call, &mut slot.outcome),
         };
-        let emitted = slot.outcome.records();
-        if done.is_ok() && emitted.is_empty() && is_record {
-            slot.counts.drop(Dropped::Filtered);
+        match (function, &mut done) {
+            (Function::Process(doc), Err(error)) => {
+                error.message.extend(doc.root().describe_wrapping().map(|wrapping| format!(" ({wrapping})")));
+            }
+            (Function::Process(_), Ok(())) if slot.outcome.records().is_empty() => slot.counts.drop(Dropped::Filtered),
+            // Lua has read these as floats.
+            (Function::Process(doc), Ok(())) if doc.has_long_decimals() => {
+                slot.outcome.records_mut().iter_mut().for_each(|record| record.doc.restore_digits(doc));
+            }
+            _ => {}
         }
+        let emitted = slot.outcome.records();
         // A record passed on one for one is no growth, however many stages it goes through.
         for extra in emitted.iter().skip(1) {
             self.allowance.emits = self.allowance.emits.saturating_sub(1);
@@ -154,8 +170,11 @@ impl Engine {
         };
         let added = windows.add(&fold, record, at, &mut slot.outcome, &mut self.changes);
         self.charge(id);
+        if let Ok(Added::BeforeReset) = added {
+            return self.slots[id].counts.drop(Dropped::BeforeReset);
+        }
         let is_late = matches!(added, Ok(Added::Late));
-        if !self.settle(setup, id, added.map(drop), || Failed::record(from, record)) {
+        if !self.settle(setup, id, added.map(drop), || Failed::keyed_record(from, record)) {
             return;
         }
         let outcome = &self.slots[id].outcome;
@@ -173,19 +192,14 @@ impl Engine {
         self.slots[id].counts.late += 1;
         if node.outputs.len() > 1 {
             self.emit(setup, id, 1, record);
-        } else if self.drop_is_first(id, Dropped::Late) {
+        } else {
             let name = node.name;
-            self.warnings.insert(format!(
+            self.slots[id].counts.drop(Dropped::Late);
+            self.warnings.add(("late", id), || format!(
                 "stage {name} is dropping late records; raise event_time.out_of_order or allowed_lateness, \
                  or read them with `from: {name}.late`"
             ));
         }
-    }
-
-    /// Counts a drop, and tells whether it is the first of its kind since the counts were taken.
-    fn drop_is_first(&mut self, id: NodeId, reason: Dropped) -> bool {
-        self.slots[id].counts.drop(reason);
-        self.slots[id].counts.dropped[reason as usize] == 1
     }
 
     /// Sends on the window results in a stage's outcome.
@@ -207,10 +221,11 @@ impl Engine {
                 node.outputs.iter().position(|output| output.name.bytes().eq(emitted.output.iter().copied()))
             else {
                 self.slots[id].counts.output += 1;
-                if self.drop_is_first(id, Dropped::Unread) {
+                self.slots[id].counts.drop(Dropped::Unread);
+                self.warnings.add(("unread output", id), || {
                     let (name, output) = (node.name, String::from_utf8_lossy(&emitted.output));
-                    self.warnings.insert(format!("stage {name} emits to `{output:.60}`, which nothing reads; add `from: {name}.{output:.60}`"));
-                }
+                    format!("stage {name} emits to `{output:.60}`, which nothing reads; add `from: {name}.{output:.60}`")
+                });
                 continue;
             };
             if emitted.deletion || emitted.time.is_some() {
@@ -233,7 +248,7 @@ impl Engine {
         &mut self,
         setup: &Setup,
         id: NodeId,
-        done: Result<(), String>,
+        done: Result<(), impl Into<RecordError>>,
         failed: impl FnOnce() -> Failed,
     ) -> bool {
         let Err(error) = done else {
@@ -246,7 +261,8 @@ impl Engine {
 
     /// Applies the stage's `on_error`.
     #[cold]
-    pub(super) fn fail(&mut self, setup: &Setup, id: NodeId, error: String, failed: impl FnOnce() -> Failed) {
+    pub(super) fn fail(&mut self, setup: &Setup, id: NodeId, error: impl Into<RecordError>, failed: impl FnOnce() -> Failed) {
+        let RecordError { message: error, is_key_full } = error.into();
         let (node, slot) = (&setup.plan.nodes[id], &mut self.slots[id]);
         match node.on_error {
             OnError::Skip => slot.counts.drop(Dropped::Skipped),
@@ -257,7 +273,7 @@ impl Engine {
             }
             OnError::DeadLetter => {
                 slot.counts.dead += 1;
-                slot.streak += 1;
+                slot.streak += usize::from(!is_key_full);
                 let streak = slot.streak;
                 self.check_streak(node.name, streak);
                 self.effects.bury(failed().into_letter(node.name, self.task, error));

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::batch::Load;
 use super::key_table::{Id, KeyTable};
-use super::script::{Call, MAX_TIMERS, Outcome, Script};
+use super::script::{Call, MAX_TIMERS, Outcome, RecordError, Script};
 use crate::model::checkpoint::{Changes, stage_prefix};
 use crate::model::counts::Held;
 use crate::model::time::millis;
@@ -102,7 +102,7 @@ impl Keyed {
         call: Call,
         outcome: &mut Outcome,
         changes: &mut Changes,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordError> {
         let key = call.meta.key.as_deref().unwrap_or_default();
         let found = self.table.find(key);
         let blank = KeyState::default();
@@ -124,7 +124,8 @@ impl Keyed {
         let timers = timers
             .filter(|new| !old.timers.iter().map(|(time, name)| (*time, &**name)).eq(new.iter().copied()));
         if timers.as_ref().is_some_and(|timers| timers.len() > MAX_TIMERS) {
-            return Err(format!("one key may have at most {MAX_TIMERS} timers"));
+            let message = format!("one key may have at most {MAX_TIMERS} timers");
+            return Err(RecordError { message, is_key_full: true });
         }
         if state.is_none() && timers.is_none() {
             return Ok(());

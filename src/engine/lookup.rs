@@ -11,6 +11,7 @@ use crate::model::lookup::{Found, Query};
 use crate::model::record::Record;
 use crate::model::template::Template;
 use crate::model::time::millis;
+use crate::model::units::show_size;
 use crate::model::{Key, WallTime};
 
 /// Beside `max_entries`, so that large values cannot fill the process.
@@ -38,12 +39,18 @@ pub fn apply(
 ) -> Result<bool, String> {
     let key = || String::from_utf8_lossy(&query.key);
     parsed.clear();
+    let too_large = |bytes| {
+        let (size, limit) = (show_size(bytes), lookup.spec.max_answer);
+        Err(format!("the answer at `{}` has {size}, more than max_answer ({limit})", key()))
+    };
     match (found, lookup.spec.on_miss) {
         (Found::Nothing, OnMiss::Keep) if lookup.read == Read::Sismember => parsed.boolean(false),
         (Found::Nothing, OnMiss::Keep) => {}
         (Found::Nothing, OnMiss::Drop) => return Ok(false),
         (Found::Nothing, OnMiss::Error) => return Err(format!("nothing was found at `{}`", key())),
         (Found::Refused(why), _) => return Err(format!("`{}`: {why}", key())),
+        (Found::TooLarge(bytes), _) => return too_large(*bytes),
+        _ if found.bytes() > lookup.spec.max_answer.0 => return too_large(found.bytes()),
         (Found::Text(text), _) if lookup.spec.format == LookupFormat::Text => parsed.string(text),
         (Found::Text(text), _) => parsed.parse(text).map_err(|error| {
             format!("the value at `{}` is not JSON: {error}; for plain text set `format: text`", key())
@@ -93,16 +100,13 @@ impl Cache {
         }
         // A reply's bytes are slices of the connection's whole buffer, which must not be kept alive.
         let copy = |bytes: &bytes::Bytes| bytes::Bytes::copy_from_slice(bytes);
-        let (found, size) = match found {
-            Found::Refused(_) => return,
-            Found::Text(text) => (Found::Text(copy(text)), text.len()),
-            Found::Hash(fields) => (
-                Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect()),
-                fields.iter().map(|(name, value)| 64 + name.len() + value.len()).sum(),
-            ),
-            other => (other.clone(), 0),
+        let found = match found {
+            Found::Refused(_) | Found::TooLarge(_) => return,
+            Found::Text(text) => Found::Text(copy(text)),
+            Found::Hash(fields) => Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect()),
+            other => other.clone(),
         };
-        let size = size + query.key.len();
+        let size = found.bytes() + query.key.len();
         self.bytes += size;
         self.answers.insert(query.clone(), found);
         self.by_age.push_back((WallTime(now.0 + millis(spec.ttl.0)), query.clone(), size));

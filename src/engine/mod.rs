@@ -17,6 +17,7 @@ mod restore;
 pub mod script;
 mod sink;
 mod source;
+mod warnings;
 mod watermark;
 mod window;
 
@@ -26,16 +27,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use batch::{Batch, Load};
+pub use due::Firing;
 pub use phases::Work;
+pub use window::window_start;
 
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId};
 use crate::model::checkpoint::Changes;
 use crate::model::counts::{Counts, Held};
-use crate::model::dead_letter::Failed;
+use crate::model::dead_letter::{Extent, Failed};
 use crate::model::effects::Effects;
 use crate::model::json::Doc;
-use crate::model::record::{Fetched, Record};
+use crate::model::record::Fetched;
 use crate::model::wire::Unreadable;
 use crate::model::{EventTime, Name, NextOffset, Origin, TaskId, WallTime};
 use script::{Outcome, Script};
@@ -128,7 +131,9 @@ pub struct Engine {
     trimmed: Doc,
     key_buffer: Vec<u8>,
     stop: Option<Stop>,
-    warnings: BTreeSet<String>,
+    warnings: warnings::Warnings,
+    firing: Option<Firing>,
+    firing_runs: u64,
 }
 
 impl Engine {
@@ -183,7 +188,9 @@ impl Engine {
             trimmed: Doc::default(),
             key_buffer: Vec::new(),
             stop: None,
-            warnings: BTreeSet::new(),
+            warnings: warnings::Warnings::default(),
+            firing: None,
+            firing_runs: 0,
         };
         engine.expect_senders(partitions);
         engine
@@ -218,7 +225,7 @@ impl Engine {
         match &mut self.input {
             Input::Source(clock) => {
                 clock.heard(self.now);
-                self.read_source(&setup, fetched);
+                self.read_source(&setup, fetched, Extent::Whole);
                 self.position = NextOffset(fetched.offset + 1);
             }
             Input::Rekeyed(receiver) => match receiver.open(fetched, self.now) {
@@ -234,38 +241,22 @@ impl Engine {
         }
     }
 
-    fn read_source(&mut self, setup: &Setup, fetched: &Fetched) {
-        let (Some(source), Input::Source(clock)) = (setup.plan.nodes[self.entry].source(), &mut self.input)
-        else {
-            return;
-        };
-        let mut doc = std::mem::take(&mut self.scratch);
-        let checks_future = self.needs_watermark || source.event_time.is_some();
-        let reader = source::Decoder { source, task: self.task, now: self.now, checks_future };
-        let decoded = reader.decode(fetched, clock.watermark(), &mut doc);
-        if let Ok(Some(meta)) = &decoded
-            && !meta.deletion
-        {
-            clock.observe(
-                meta.time,
-                fetched.timestamp.map_or(self.now, WallTime),
-                fetched.offset < self.position.0,
-            );
-        }
-        self.slots[self.entry].counts.input += 1;
-        self.charge(self.entry);
-        match decoded {
-            Ok(Some(meta)) => {
-                self.slots[self.entry].streak = 0;
-                self.emit(setup, self.entry, 0, Record { doc: &doc, meta: &meta });
-            }
-            Ok(None) => self.slots[self.entry].counts.drop(crate::model::counts::Dropped::Tombstone),
-            Err(error) => {
-                let task = self.task;
-                self.fail(setup, self.entry, error, || Failed::source(task, fetched));
-            }
-        }
-        self.scratch = doc;
+    /// Whether the record carries only a sender's watermark, which can free state and never adds any.
+    pub fn is_only_watermark(&self, fetched: &Fetched) -> bool {
+        let decoded = || crate::model::rekey::Header::decode(fetched.value.unwrap_or_default());
+        matches!(self.input, Input::Rekeyed(_)) && decoded().is_ok_and(|(_, run)| run.is_empty())
+    }
+
+    /// The watermark that re-keyed stages are sent next.
+    pub fn sent_watermark(&self) -> EventTime {
+        self.phases.settled()
+    }
+
+    /// About how much state all records sent to re-keyed stages could make before a watermark frees it.
+    #[inline]
+    pub fn sent_weight(&self) -> usize {
+        let weight = |id: &NodeId| if let State::Remote(sender) = &self.slots[*id].state { sender.weight } else { 0 };
+        self.remote.iter().map(weight).sum()
     }
 
     /// Tells the engine that at `asked`, the broker had nothing that this task has not read. Gives
@@ -306,8 +297,8 @@ impl Engine {
         self.stop.as_ref()
     }
 
-    pub fn take_warnings(&mut self) -> BTreeSet<String> {
-        std::mem::take(&mut self.warnings)
+    pub fn take_warnings(&mut self) -> Vec<(warnings::Subject, String)> {
+        self.warnings.take()
     }
 
     /// Takes what each stage has counted since the last call.

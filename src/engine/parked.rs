@@ -71,7 +71,7 @@ impl Engine {
         if queries.is_empty() { Work::Stepped } else { Work::Lookup(node, queries) }
     }
 
-    /// Takes the answers to the last [`Work::Lookup`], in its order.
+    /// Takes the answers to the last [`Work::Lookup`], in its order. If they end early, the rest is asked again.
     pub fn answer(&mut self, node: NodeId, answers: Vec<Found>) {
         let Kind::Lookup(lookup) = &self.setup.plan.nodes[node].kind else { return };
         for ((query, found), answer) in

@@ -11,7 +11,9 @@ use super::script::Allowance;
 use super::{Engine, Input, Setup, Slot, State, Stop};
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId};
+use crate::model::dead_letter::Failed;
 use crate::model::json::Doc;
+use crate::model::outbox::OUTDATED;
 use crate::model::lookup::{Found, Query};
 use crate::model::record::Record;
 use crate::model::{EventTime, Meta};
@@ -158,6 +160,7 @@ impl Engine {
                 return Work::Stepped;
             }
         }
+        self.firing = None;
         if self.take_rekeyed(setup) || self.close_next() { Work::Stepped } else { Work::Idle }
     }
 
@@ -199,6 +202,11 @@ impl Engine {
         match next {
             Ok(Some(Next::Item(from, meta))) => {
                 self.run(setup, self.entry, from, Record { doc: &doc, meta: &meta })
+            }
+            Ok(Some(Next::Outdated(from, meta))) => {
+                let failed = || Failed::keyed_record(from, Record { doc: &doc, meta: &meta });
+                self.slots[self.entry].counts.input += 1;
+                self.fail(setup, self.entry, OUTDATED.to_owned(), failed);
             }
             Ok(Some(Next::Done(position))) => self.position = position,
             Ok(None) => {}

@@ -43,7 +43,7 @@ impl Engine {
         let mut doc = Doc::default();
         let is_json = doc.parse_stored(&letter.payload).is_ok();
         match (&letter.resume, &node.kind) {
-            (Resume::Source { key, tombstone, timestamp, headers }, Kind::Source(_)) => {
+            (Resume::Source { key, tombstone, timestamp, headers, extent }, Kind::Source(_)) => {
                 let value = (!tombstone).then_some(&letter.payload[..]);
                 let offset = letter.origin.offset?;
                 self.read_source(
@@ -55,9 +55,10 @@ impl Engine {
                         value,
                         headers: headers.clone(),
                     },
+                    *extent,
                 );
             }
-            (Resume::Record { from, meta }, _) if is_json => {
+            (Resume::Record { from, meta, has_stage_key }, _) if is_json => {
                 let record = Record { doc: &doc, meta };
                 let input = node.inputs.iter().position(|input| input.label == *from).or((node
                     .inputs
@@ -65,8 +66,7 @@ impl Engine {
                     == 1)
                     .then_some(0))?;
                 match (&node.kind, &self.slots[id].state) {
-                    // The stage's own failure: the record already has its key.
-                    (_, State::Keyed(_) | State::Window(_)) if !letter.error.starts_with("key_by: ") => {
+                    (_, State::Keyed(_) | State::Window(_)) if *has_stage_key => {
                         self.run(setup, id, *from, record)
                     }
                     _ if self.slots[id].phase > 0 => self.park(setup, 1, id, input, record),
@@ -78,7 +78,7 @@ impl Engine {
                 self.run_script(
                     setup,
                     id,
-                    self.call(Function::OnTimer(&letter.payload), &meta, Name::default(), *time),
+                    self.call(id, Function::OnTimer(&letter.payload), &meta, Name::default(), *time),
                     failed,
                 );
             }

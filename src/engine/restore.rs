@@ -2,7 +2,8 @@
 
 use super::{Engine, Input, State};
 use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
-use crate::model::{NextOffset, wire};
+use crate::config::plan::NodeId;
+use crate::model::{EventTime, NextOffset, wire};
 
 impl Engine {
     /// Takes one field of the task's hash, in any order. Fields that are not state are passed over.
@@ -21,12 +22,19 @@ impl Engine {
             Some(State::Window(windows)) => windows.read(rest, reader),
             _ => {
                 let stage = String::from_utf8_lossy(stage);
-                self.warnings.insert(format!(
+                self.warnings.add(("unused state", self.entry), || format!(
                     "Redis still holds state for `{stage}`, which is no longer a keyed stage there; \
                      `etl reset --stage {stage}` frees it"
                 ));
                 Ok(())
             }
+        }
+    }
+
+    /// Leaves out the windows of a stage that start before `time`, since a reset went back only that far.
+    pub fn skip_windows_before(&mut self, stage: NodeId, time: EventTime) {
+        if let State::Window(windows) = &mut self.slots[stage].state {
+            windows.skip_windows_before(time);
         }
     }
 

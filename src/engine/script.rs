@@ -12,7 +12,21 @@ pub const MAX_EMITTED_BYTES: usize = 32 << 20;
 
 pub trait Script {
     /// After an error, nothing in `outcome` counts.
-    fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), String>;
+    fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), RecordError>;
+}
+
+/// Why one record, timer or window failed.
+#[derive(Debug, PartialEq)]
+pub struct RecordError {
+    pub message: String,
+    /// Its key has reached a limit, which says nothing against the stage or the other keys.
+    pub is_key_full: bool,
+}
+
+impl From<String> for RecordError {
+    fn from(message: String) -> Self {
+        Self { message, is_key_full: false }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +45,8 @@ pub struct Call<'a> {
     pub from: Name,
     pub time: EventTime,
     pub now: WallTime,
+    /// The time up to which the stage's timers are due.
+    pub watermark: EventTime,
     /// `None` in a stage with no key; empty for a key that has no state yet.
     pub state: Option<&'a [u8]>,
     pub allowance: Allowance,
@@ -100,6 +116,10 @@ impl Outcome {
     /// Takes back the last [`Self::add`].
     pub fn retract(&mut self) {
         self.used -= 1;
+    }
+
+    pub fn records_mut(&mut self) -> &mut [Emitted] {
+        &mut self.records[..self.used]
     }
 
     pub fn records(&self) -> &[Emitted] {

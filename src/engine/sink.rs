@@ -67,7 +67,7 @@ impl Writer<'_> {
     }
 
     fn value(&mut self, value: Value) -> Result<(), String> {
-        self.out.word_with(|out| value.render(out)).map_err(|why| format!("a field {why}"))
+        self.out.word_with(|out| self.record.render(value, out)).map_err(|why| format!("a field {why}"))
     }
 
     fn number(&mut self, number: i64) {

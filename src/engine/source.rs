@@ -1,88 +1,153 @@
-//! Turns a fetched Kafka record into a record with a time.
+//! Turns a fetched Kafka record into records with a time, and sends them on.
 
-use crate::config::spec::{EventTimeSpec, Format, Framing, Source, Tombstones, Unit};
-use crate::model::json::{Doc, Kind, Value};
-use crate::model::record::Fetched;
+use super::script::MAX_EMITS;
+use super::{Engine, Input, Setup};
+use crate::codec::{Decoded, Decoder, event_time};
+use crate::config::spec::{EventTimeSpec, Source, Tombstones};
+use crate::model::counts::Dropped;
+use crate::model::dead_letter::{Extent, Failed};
+use crate::model::json::{Doc, Kind};
+use crate::model::record::{Fetched, Record};
 use crate::model::time::{self, millis};
-use crate::model::{EventTime, Key, Meta, Origin, TaskId, WallTime};
+use crate::model::{EventTime, Key, Meta, Origin, WallTime};
 
-pub struct Decoder<'a> {
-    pub source: &'a Source,
-    pub task: TaskId,
-    pub now: WallTime,
-    /// Where nothing depends on time, a producer's wrong clock is no reason to refuse a record.
-    pub checks_future: bool,
+/// One Kafka record on its way through its source.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    setup: &'a Setup,
+    source: &'a Source,
+    fetched: &'a Fetched<'a>,
 }
 
-impl Decoder<'_> {
-    /// Gives `None` for a tombstone that is skipped.
+fn check_count(count: usize) -> Result<(), String> {
+    if count > MAX_EMITS {
+        return Err(format!("one message may hold at most {MAX_EMITS} records, and this has {count}"));
+    }
+    Ok(())
+}
+
+impl Engine {
+    /// `extent` is how much of the original value `fetched` holds, which in a replay may be a part.
     #[inline]
-    pub fn decode(&self, fetched: &Fetched, stamp: EventTime, doc: &mut Doc) -> Result<Option<Meta>, String> {
-        match (fetched.value, self.source.tombstones) {
-            (Some(value), _) => self.value(value, doc)?,
-            (None, Tombstones::Skip) => return Ok(None),
-            (None, Tombstones::Delete) => {
-                let key = fetched.key.ok_or("a tombstone has no key, so there is nothing to delete")?;
-                let json = self.unframe(key).unwrap_or(key);
-                if doc.parse(json).is_err() || doc.root().kind() != Kind::Map {
-                    doc.wrap("key", key);
-                }
-            }
+    pub(super) fn read_source(&mut self, setup: &Setup, fetched: &Fetched, extent: Extent) {
+        let Some(source) = setup.plan.nodes[self.entry].source() else { return };
+        let (reading, mut doc) = (Reading { setup, source, fetched }, std::mem::take(&mut self.scratch));
+        let read = match (fetched.value, extent) {
+            (None, _) => self.read_tombstone(reading, &mut doc),
+            (Some(value), Extent::Whole) => self.read_value(reading, value, &mut doc),
+            (Some(line), Extent::Line) => self.read_body(reading, line, &mut doc),
+            (Some(item), Extent::Item) => match doc.parse_stored(item) {
+                Ok(()) => self.send_on(reading, &doc, false),
+                Err(error) => Err(format!("not JSON: {error}")),
+            },
+        };
+        if let Err(error) = read {
+            self.fail_part(reading, error, extent, fetched.value.unwrap_or_default());
         }
-        Ok(Some(Meta {
-            key: fetched.key.map(Key::from_slice),
-            origin: Origin { task: self.task, offset: Some(fetched.offset) },
-            time: self.time(fetched, doc)?,
-            stamp,
-            headers: fetched.headers.clone(),
-            deletion: fetched.value.is_none(),
-        }))
+        self.scratch = doc;
     }
 
-    fn unframe<'v>(&self, value: &'v [u8]) -> Result<&'v [u8], String> {
-        match (self.source.framing, value) {
-            (Framing::None, _) => Ok(value),
-            (Framing::Confluent, [0, _, _, _, _, rest @ ..]) => Ok(rest),
-            _ => Err("the value does not start with the five bytes that `framing: confluent` expects".into()),
-        }
-    }
-
-    fn value(&self, value: &[u8], doc: &mut Doc) -> Result<(), String> {
-        if value.len() > self.source.max_record.0 {
-            return Err(format!("the value is larger than max_record ({})", self.source.max_record));
-        }
-        let value = self.unframe(value)?;
-        match self.source.format {
-            Format::Json => doc.parse(value).map_err(|error| match value {
-                [] => "the value is empty, which is neither JSON nor a tombstone".into(),
-                [0, _, _, _, _, ..] => {
-                    "not JSON: it starts like a schema-registry record; set `framing: confluent`".into()
-                }
-                _ => format!("not JSON: {error}"),
-            })?,
-            Format::Text => {
-                let text = str::from_utf8(value)
-                    .map_err(|error| format!("not text: {error}; set `format: bytes`"))?;
-                doc.wrap("value", text.trim_start_matches('\u{feff}').as_bytes());
+    #[inline]
+    fn read_value(&mut self, reading: Reading, value: &[u8], doc: &mut Doc) -> Result<(), String> {
+        let decoder = Decoder::of(reading.source);
+        let body = decoder.body(value)?;
+        let Some(lines) = decoder.lines(body) else { return self.read_body(reading, body, doc) };
+        check_count(lines.clone().count())?;
+        for line in lines {
+            if let Err(error) = self.read_body(reading, line, doc) {
+                self.fail_part(reading, error, Extent::Line, line);
             }
-            Format::Bytes => doc.wrap("value", value),
         }
         Ok(())
     }
 
-    fn time(&self, fetched: &Fetched, doc: &Doc) -> Result<EventTime, String> {
-        let spec = self.source.event_time.as_ref();
-        let ms = match spec
-            .and_then(|spec| Some((spec, spec.field.as_ref()?)))
-            .filter(|_| fetched.value.is_some())
-        {
-            Some((spec, field)) => {
-                let value = field.require(doc).map_err(|why| format!("no event time: {why}"))?;
-                read_time(value, spec).map_err(|why| format!("the event time in `{field}`: {why}"))?
+    #[inline]
+    fn read_body(&mut self, reading: Reading, body: &[u8], doc: &mut Doc) -> Result<(), String> {
+        match (Decoder::of(reading.source).decode(body, doc)?, &reading.source.split) {
+            (Decoded::Tombstone, _) => self.read_tombstone(reading, doc),
+            (Decoded::Record, None) => self.send_on(reading, doc, false),
+            (Decoded::Record, Some(path)) => {
+                let list = path.require(doc).map_err(|why| format!("split: {why}"))?;
+                if list.kind() != Kind::List {
+                    return Err(format!("split: `{path}` is {}, not a list", list.type_name()));
+                }
+                check_count(list.items().count())?;
+                for item in list.items().map(|item| item.to_doc()) {
+                    if let Err(error) = self.send_on(reading, &item, false) {
+                        self.fail_part(reading, error, Extent::Item, item.text());
+                    }
+                }
+                Ok(())
             }
-            None => fetched.timestamp.unwrap_or(self.now.0),
+        }
+    }
+
+    fn read_tombstone(&mut self, reading: Reading, doc: &mut Doc) -> Result<(), String> {
+        if reading.source.tombstones == Tombstones::Skip {
+            self.slots[self.entry].counts.input += 1;
+            self.slots[self.entry].counts.drop(Dropped::Tombstone);
+            return Ok(());
+        }
+        let key = reading.fetched.key.ok_or("a tombstone has no key, so there is nothing to delete")?;
+        Decoder::of(reading.source).decode_key(key, doc);
+        self.send_on(reading, doc, true)
+    }
+
+    #[cold]
+    fn fail_part(&mut self, reading: Reading, error: String, extent: Extent, part: &[u8]) {
+        let task = self.task;
+        self.slots[self.entry].counts.input += 1;
+        self.charge(self.entry);
+        self.fail(reading.setup, self.entry, error, || Failed::source_part(task, reading.fetched, extent, part));
+    }
+
+    /// Gives a record its time, and passes it to the source's readers.
+    #[inline]
+    fn send_on(&mut self, reading: Reading, doc: &Doc, deletion: bool) -> Result<(), String> {
+        let (fetched, time) = (reading.fetched, self.time_of(reading, Some(doc).filter(|_| !deletion))?);
+        let meta = Meta {
+            key: fetched.key.map(Key::from_slice),
+            origin: Origin { task: self.task, offset: Some(fetched.offset) },
+            time,
+            stamp: self.watermark(),
+            headers: fetched.headers.clone(),
+            deletion,
         };
-        if !self.checks_future {
+        if let (Input::Source(clock), false) = (&mut self.input, deletion) {
+            clock.observe(time, fetched.timestamp.map_or(self.now, WallTime), fetched.offset < self.position.0);
+        }
+        let slot = &mut self.slots[self.entry];
+        slot.counts.input += 1;
+        slot.streak = 0;
+        self.charge(self.entry);
+        self.emit(reading.setup, self.entry, 0, Record { doc, meta: &meta });
+        Ok(())
+    }
+
+    /// A deletion has no `doc` to take a time from.
+    #[inline]
+    fn time_of(&mut self, reading: Reading, doc: Option<&Doc>) -> Result<EventTime, String> {
+        let spec = reading.source.event_time.as_ref();
+        let ms = match (spec, doc) {
+            (Some(spec @ EventTimeSpec { field: Some(field), .. }), Some(doc)) => {
+                let value = field.require(doc).map_err(|why| format!("no event time: {why}"))?;
+                let read = event_time::read(value, spec).map_err(|why| format!("the event time in `{field}`: {why}"))?;
+                if let Some(unit) = read.doubtful_unit {
+                    self.warnings.add(("time", self.entry), || {
+                        format!(
+                            "source {} took a number in `{field}` for {unit} since 1970, which is {}. If it is a date such \
+                             as 20250131, set event_time.format to `%Y%m%d`; if this is right, set event_time.unit",
+                            reading.source.name,
+                            time::show(read.ms)
+                        )
+                    });
+                }
+                read.ms
+            }
+            _ => reading.fetched.timestamp.unwrap_or(self.now.0),
+        };
+        // Where nothing depends on time, a producer's wrong clock is no reason to refuse a record.
+        if !self.needs_watermark && spec.is_none() {
             return Ok(EventTime::checked(ms).unwrap_or(self.now.as_stage_time()));
         }
         let max_future = spec.map_or_else(|| EventTimeSpec::default().max_future, |spec| spec.max_future);
@@ -93,43 +158,5 @@ impl Decoder<'_> {
             ));
         }
         EventTime::checked(ms)
-    }
-}
-
-fn read_time(value: Value, spec: &EventTimeSpec) -> Result<i64, String> {
-    if let Some(whole) = value.integer() {
-        return Ok(whole_to_ms(whole, spec.unit));
-    }
-    let text = match (value.string(), value.kind()) {
-        (Some(text), _) => text,
-        (None, Kind::Integer | Kind::Float) => value.raw().into(),
-        _ => return Err(format!("{} is not a time", value.type_name())),
-    };
-    let text = String::from_utf8_lossy(&text);
-    let text = text.trim();
-    if let Ok(whole) = text.parse() {
-        return Ok(whole_to_ms(whole, spec.unit));
-    }
-    match text.parse::<f64>() {
-        Ok(number) if number.is_finite() => {
-            let (times, per) = scale(number as i64, spec.unit);
-            Ok((number * times as f64 / per as f64).round() as i64)
-        }
-        _ => time::parse(text, spec.timezone.as_ref().map(|zone| &zone.0)),
-    }
-}
-
-fn whole_to_ms(number: i64, unit: Unit) -> i64 {
-    let (times, per) = scale(number, unit);
-    number.saturating_mul(times).div_euclid(per)
-}
-
-/// What to multiply and divide by to get ms. `auto` reads each unit from 1973 to the year 5138.
-fn scale(number: i64, unit: Unit) -> (i64, i64) {
-    match (unit, number) {
-        (Unit::S, _) | (Unit::Auto, ..100_000_000_000) => (1_000, 1),
-        (Unit::Ms, _) | (Unit::Auto, ..100_000_000_000_000) => (1, 1),
-        (Unit::Us, _) | (Unit::Auto, ..100_000_000_000_000_000) => (1, 1_000),
-        (Unit::Ns | Unit::Auto, _) => (1, 1_000_000),
     }
 }

@@ -1,6 +1,6 @@
 //! What a task stores beside its outputs: its position, and the state entries that changed.
 
-use super::NextOffset;
+use super::{EventTime, NextOffset};
 use super::packed::Packed;
 use super::wire::{self, Reader, Unreadable};
 
@@ -68,6 +68,11 @@ pub fn open<'a>(field: &[u8], value: &'a [u8]) -> wire::Result<Reader<'a>> {
 
 /// The field that holds a task's watermark, and what it knows of its senders.
 pub const CLOCK_FIELD: &[u8] = b"s::clock";
+
+/// Reads the watermark with which every value of [`CLOCK_FIELD`] starts.
+pub fn stored_watermark(value: &[u8]) -> wire::Result<EventTime> {
+    open(CLOCK_FIELD, value)?.time().map(EventTime)
+}
 
 /// What every field of a stage's state starts with.
 pub fn stage_prefix(stage: &str) -> Vec<u8> {

@@ -18,12 +18,14 @@ pub enum Dropped {
     Unread,
     /// A deletion, at a stage or sink that has no use for one.
     Deletion,
+    /// Its windows began before the point that a reset went back to, and keep their results.
+    BeforeReset,
 }
 
 impl Dropped {
     /// In the order of the variants.
-    pub const REASONS: [&str; 7] =
-        ["filtered", "tombstone", "skipped", "lookup_miss", "late", "unread_output", "deletion"];
+    pub const REASONS: [&str; 8] =
+        ["filtered", "tombstone", "skipped", "lookup_miss", "late", "unread_output", "deletion", "before_reset"];
 }
 
 /// The upper bound of latency bucket `i` is `4^i` microseconds, roughly; the last has none.

@@ -25,9 +25,14 @@ pub struct DeadLetter {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resume {
     /// The payload is the value that a source could not read.
-    Source { key: Option<Key>, tombstone: bool, timestamp: Option<i64>, headers: Headers },
+    Source { key: Option<Key>, tombstone: bool, timestamp: Option<i64>, headers: Headers, extent: Extent },
     /// The payload is the JSON that a stage or sink was given.
-    Record { from: Name, meta: Meta },
+    Record {
+        from: Name,
+        meta: Meta,
+        /// Whether `meta.key` is what the stage's own `key_by` gave.
+        has_stage_key: bool,
+    },
     /// The payload is the timer's name.
     Timer { key: Key, time: EventTime },
     /// The payload is a JSON list of the accumulators that a window could not finish.
@@ -36,6 +41,16 @@ pub enum Resume {
     Command,
     /// The payload is the value that Kafka would not take.
     Message { topic: Name, key: Option<Key>, tombstone: bool, headers: Headers },
+}
+
+/// How much of a Kafka record's value a source's dead letter holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// One line of `format: json_lines`.
+    Line,
+    /// One item of a `split`, as JSON.
+    Item,
 }
 
 /// The part of a dead letter that the failing stage knows.
@@ -47,18 +62,32 @@ pub struct Failed {
 
 impl Failed {
     pub fn source(task: TaskId, fetched: &Fetched) -> Self {
+        Self::source_part(task, fetched, Extent::Whole, fetched.value.unwrap_or_default())
+    }
+
+    pub fn source_part(task: TaskId, fetched: &Fetched, extent: Extent, part: &[u8]) -> Self {
         let resume = Resume::Source {
             key: fetched.key.map(Key::from_slice),
             tombstone: fetched.value.is_none(),
             timestamp: fetched.timestamp,
             headers: fetched.headers.clone(),
+            extent,
         };
         let origin = Origin { task, offset: Some(fetched.offset) };
-        Self { origin, payload: fetched.value.unwrap_or_default().to_vec(), resume }
+        Self { origin, payload: part.to_vec(), resume }
     }
 
+    /// For a record that has not been given a key by the stage where it failed.
     pub fn record(from: Name, record: Record) -> Self {
-        let resume = Resume::Record { from, meta: record.meta.clone() };
+        Self::of_record(from, record, false)
+    }
+
+    pub fn keyed_record(from: Name, record: Record) -> Self {
+        Self::of_record(from, record, true)
+    }
+
+    fn of_record(from: Name, record: Record, has_stage_key: bool) -> Self {
+        let resume = Resume::Record { from, meta: record.meta.clone(), has_stage_key };
         Self { origin: record.meta.origin, payload: record.doc.text().to_vec(), resume }
     }
 
@@ -109,15 +138,17 @@ impl Resume {
 
     fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Source { key, tombstone, timestamp, headers } => {
+            Self::Source { key, tombstone, timestamp, headers, extent } => {
                 out.maybe(key.as_deref());
                 out.flag(*tombstone);
                 out.int(timestamp.unwrap_or(-1));
                 headers.write(out);
+                out.uint(*extent as u64);
             }
-            Self::Record { from, meta } => {
+            Self::Record { from, meta, has_stage_key } => {
                 out.text(from);
                 meta.write(out);
+                out.flag(*has_stage_key);
             }
             Self::Timer { key, time } => {
                 out.bytes(key);
@@ -138,15 +169,25 @@ impl Resume {
         }
     }
 
-    fn read(kind: &str, reader: &mut Reader) -> wire::Result<Self> {
+    fn read(version: u64, kind: &str, error: &str, reader: &mut Reader) -> wire::Result<Self> {
         Ok(match kind {
             "source" => Self::Source {
                 key: reader.maybe()?.map(Key::from_slice),
                 tombstone: reader.flag()?,
                 timestamp: Some(reader.int()?).filter(|time| *time >= 0),
                 headers: Headers::read(reader)?,
+                extent: match if version == 1 { 0 } else { reader.uint()? } {
+                    0 => Extent::Whole,
+                    1 => Extent::Line,
+                    2 => Extent::Item,
+                    _ => return Err(Unreadable::Damaged("its extent is unknown")),
+                },
             },
-            "record" => Self::Record { from: reader.name()?, meta: Meta::read(reader)? },
+            "record" => Self::Record {
+                from: reader.name()?,
+                meta: Meta::read(reader)?,
+                has_stage_key: if version == 1 { !failed_in_key_by_in_version_1(error) } else { reader.flag()? },
+            },
             "timer" => Self::Timer { key: reader.bytes()?.into(), time: EventTime(reader.time()?) },
             "window" => {
                 Self::Window { key: reader.bytes()?.into(), start: reader.time()?, end: reader.time()? }
@@ -161,6 +202,13 @@ impl Resume {
             _ => return Err(Unreadable::Damaged("its kind is unknown")),
         })
     }
+}
+
+/// Version 1 stored this fact only as the start of the error, in these very words.
+fn failed_in_key_by_in_version_1(error: &str) -> bool {
+    error
+        .trim_start_matches("not replayed, since the pipeline no longer has this stage as it was: ")
+        .starts_with("key_by: ")
 }
 
 impl DeadLetter {
@@ -191,16 +239,18 @@ impl DeadLetter {
         let task = |topic: &str, partition: &str| {
             partition.parse().map(|partition| TaskId { topic: Name::new(topic), partition }).map_err(|_| BAD)
         };
-        wire::check_format(text("v")?.parse().map_err(|_| BAD)?)?;
+        let version = wire::check_format(text("v")?.parse().map_err(|_| BAD)?)?;
+        let error = String::from_utf8_lossy(bytes("error")?);
+        let resume = Resume::read(version, text("kind")?, &error, &mut Reader::new(bytes("resume")?))?;
         let (topic, partition) = text("task")?.rsplit_once('/').ok_or(BAD)?;
         let offset = Some(text("offset")?.parse().map_err(|_| BAD)?).filter(|offset| *offset >= 0);
         Ok(Self {
             stage: Name::new(text("stage")?),
-            error: String::from_utf8_lossy(bytes("error")?).into(),
+            error: error.into(),
             origin: Origin { task: task(text("topic")?, text("partition")?)?, offset },
             task: task(topic, partition)?,
             payload: bytes("payload")?.to_vec(),
-            resume: Resume::read(text("kind")?, &mut Reader::new(bytes("resume")?))?,
+            resume,
         })
     }
 

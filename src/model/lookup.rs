@@ -20,4 +20,18 @@ pub enum Found {
     Member,
     /// The key is at fault, as with `WRONGTYPE`.
     Refused(String),
+    /// The answer has this many bytes, which is over the limit, so it was not fetched.
+    TooLarge(usize),
+}
+
+impl Found {
+    /// About how much memory the answer takes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Hash(fields) => fields.iter().map(|(name, value)| 64 + name.len() + value.len()).sum(),
+            Self::TooLarge(bytes) => *bytes,
+            Self::Nothing | Self::Member | Self::Refused(_) => 0,
+        }
+    }
 }

@@ -12,6 +12,8 @@ pub mod outbox;
 pub mod packed;
 pub mod path;
 pub mod record;
+pub mod rekey;
+pub mod secrets;
 pub mod table;
 pub mod template;
 pub mod time;

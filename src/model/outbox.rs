@@ -10,9 +10,13 @@ use super::wire::{self, Put, Reader};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Epoch(pub u64);
 
-/// How many of a sender's epochs a receiver keeps its place in; what is older counts as a repeat. An
-/// earlier epoch can still have news: a failover may lose a later claim, and its owner then goes on.
+/// How many of a sender's epochs a receiver keeps its place in. An earlier epoch can still have news:
+/// a failover may lose a later claim, and its owner then goes on.
 pub const EPOCHS_KEPT: usize = 4;
+
+/// The error of a write whose epoch is older than all that its receiver keeps.
+pub const OUTDATED: &str = "this write may or may not have been applied: it comes from an owner of the task so old \
+    that its receiver cannot tell a repeat, as after the home was put back to a backup. Replay it only if it is missing";
 
 /// Names one commit of a task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

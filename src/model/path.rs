@@ -11,6 +11,16 @@ enum Step {
     Item(usize),
 }
 
+impl Step {
+    #[inline]
+    fn follow<'a>(&self, value: Value<'a>) -> Option<Value<'a>> {
+        match self {
+            Self::Field(name) => value.get(name.as_bytes()),
+            Self::Item(index) => value.items().nth(*index),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Path {
     steps: Vec<Step>,
@@ -46,10 +56,7 @@ impl Path {
 
     #[inline]
     pub fn find<'a>(&self, doc: &'a Doc) -> Option<Value<'a>> {
-        self.steps.iter().try_fold(doc.root(), |value, step| match step {
-            Step::Field(name) => value.get(name.as_bytes()),
-            Step::Item(index) => value.items().nth(*index),
-        })
+        self.steps.iter().try_fold(doc.root(), |value, step| step.follow(value))
     }
 
     /// The value, unless it is missing or null.
@@ -65,7 +72,22 @@ impl Path {
 
     #[cold]
     fn absence(&self, doc: &Doc) -> String {
-        format!("the field `{self}` is {}", if self.find(doc).is_some() { "null" } else { "missing" })
+        let (mut value, mut reached) = (doc.root(), "the record".to_owned());
+        for step in &self.steps {
+            let Some(next) = step.follow(value) else {
+                let found = match doc.root().describe_wrapping() {
+                    Some(wrapping) if self.top().is_some_and(|top| doc.root().get(top.as_bytes()).is_none()) => wrapping.into(),
+                    _ => format!("{reached} {}", value.describe_fields()),
+                };
+                return format!("the field `{self}` is missing: {found}");
+            };
+            value = next;
+            reached = match step {
+                Step::Field(name) => format!("`{name}`"),
+                Step::Item(index) => format!("item {index}"),
+            };
+        }
+        format!("the field `{self}` is null")
     }
 
     /// The field of the record that the path starts with, unless it starts otherwise.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::json::Doc;
+use super::json::{Doc, Value};
 use super::wire::{self, Put, Reader};
 use super::{EventTime, Name};
 
@@ -188,4 +188,15 @@ impl Meta {
 pub struct Record<'a> {
     pub doc: &'a Doc,
     pub meta: &'a Meta,
+}
+
+impl Record<'_> {
+    /// Appends one of the record's values. A key that is not UTF-8 is base64 inside JSON.
+    #[inline]
+    pub fn render(self, value: Value, out: &mut Vec<u8>) -> Result<(), String> {
+        value.render(out).or_else(|why| match &self.meta.key {
+            Some(key) if str::from_utf8(key).is_err() => value.with_base64_for(key).root().render(out),
+            _ => Err(why),
+        })
+    }
 }

@@ -39,7 +39,11 @@ impl Template {
             match part {
                 Part::Text(text) => out.extend_from_slice(text.as_bytes()),
                 Part::Field(path) => {
-                    path.require(record.doc)?.render(out).map_err(|why| format!("`{path}` {why}"))?;
+                    let describe = |why| match path.top() {
+                        Some(_) => format!("`{path}` {why}"),
+                        None => format!("the record {why}"),
+                    };
+                    record.render(path.require(record.doc)?, out).map_err(describe)?;
                 }
                 Part::Key => out.extend_from_slice(meta.key.as_ref().ok_or("the record's `@key` is null")?),
                 Part::Topic => out.extend_from_slice(meta.origin.task.topic.as_bytes()),
@@ -188,7 +192,7 @@ mod tests {
     fn paths_reach_items_odd_names_and_metadata() {
         let record = r#"{"a":{"b":[1,{"c.d":true}]}}"#;
         assert_eq!(render("{{ a.b[1]['c.d'] }} {{ @key }} {{@time}}", record).unwrap(), "true k 5");
-        assert_eq!(render("{{ a.x }}", record).unwrap_err(), "the field `a.x` is missing");
+        assert_eq!(render("{{ a.x }}", record).unwrap_err(), "the field `a.x` is missing: `a` has the fields `b`");
     }
 
     proptest! {

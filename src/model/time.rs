@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
 /// A time on a stage's clock: a record's time, a timer's, or a watermark.
@@ -50,6 +51,54 @@ pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
         let shown: String = text.chars().take(60).collect();
         return Err(format!("{shown:?} is not an RFC 3339 time such as 2025-01-31T09:30:00Z"));
     };
+    in_zone(text, civil, zone)
+}
+
+/// Reads a time by a `strftime` pattern. One without an offset needs `zone`.
+pub fn parse_as(text: &str, pattern: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
+    // Of the abbreviations that `%Z` stands for, only these mean one thing.
+    let pattern = pattern.replace("%Z", if text.contains("GMT") { "GMT" } else { "UTC" });
+    let unreadable = |error: jiff::Error| format!("`{text:.60}` does not fit the format `{pattern}`: {error}");
+    let parts = strtime::parse(&pattern, text).map_err(unreadable)?;
+    if parts.offset().is_some() || parts.timestamp().is_some() {
+        return parts.to_timestamp().map(Timestamp::as_millisecond).map_err(unreadable);
+    }
+    let zone = if says_utc(&pattern) { Some(&TimeZone::UTC) } else { zone };
+    in_zone(text, parts.to_datetime().map_err(unreadable)?, zone)
+}
+
+fn says_utc(pattern: &str) -> bool {
+    pattern.contains("UTC") || pattern.contains("GMT") || pattern.ends_with('Z')
+}
+
+/// Checks that a pattern reads back the times that it writes.
+pub fn check_pattern(pattern: &str, zone: Option<&TimeZone>) -> Result<(), String> {
+    let sample = Timestamp::constant(1_738_315_800, 0).to_zoned_datetime(TimeZone::UTC);
+    let written = strtime::format(pattern, &sample).map_err(|error| error.to_string())?;
+    parse_as(&written, pattern, zone).map(drop)
+}
+
+/// A common pattern that reads this text, for a message to suggest. Where day and month could be
+/// taken for each other, none is suggested.
+pub fn suggest_pattern(text: &str) -> Option<&'static str> {
+    const COMMON: [&str; 12] = [
+        "%Y-%m-%d %H:%M:%S%.f %Z",
+        "%Y-%m-%d %H:%M:%S%.f %z",
+        "%Y/%m/%d %H:%M:%S%.f",
+        "%Y/%m/%d %H:%M",
+        "%Y/%m/%d",
+        "%a, %d %b %Y %H:%M:%S %Z",
+        "%a, %d %b %Y %H:%M:%S %z",
+        "%a %b %d %H:%M:%S %Z %Y",
+        "%a %b %d %H:%M:%S %z %Y",
+        "%d/%b/%Y:%H:%M:%S %z",
+        "%d.%m.%Y %H:%M:%S",
+        "%d.%m.%Y",
+    ];
+    COMMON.into_iter().find(|pattern| parse_as(text, pattern, Some(&TimeZone::UTC)).is_ok())
+}
+
+fn in_zone(text: &str, civil: jiff::civil::DateTime, zone: Option<&TimeZone>) -> Result<i64, String> {
     let zone = zone.ok_or_else(|| format!("{text:?} has no offset, and no timezone is given"))?;
     zone.to_timestamp(civil).map(Timestamp::as_millisecond).map_err(|error| error.to_string())
 }

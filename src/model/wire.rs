@@ -2,8 +2,8 @@
 
 use super::Name;
 
-/// The version of checkpoints, state, outboxes, dead letters and re-key records.
-pub const FORMAT: u64 = 1;
+/// The version of checkpoints, state, outboxes and dead letters. Every earlier one is read too.
+pub const FORMAT: u64 = 2;
 
 /// Stored data that cannot be used. It is reported and left as it is.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -16,9 +16,10 @@ pub enum Unreadable {
 
 pub type Result<T> = std::result::Result<T, Unreadable>;
 
-pub fn check_format(version: u64) -> Result<()> {
+/// Passes a version that this build can read.
+pub fn check_format(version: u64) -> Result<u64> {
     match version {
-        FORMAT => Ok(()),
+        1..=FORMAT => Ok(version),
         0 => Err(Unreadable::Damaged("no format version")),
         newer => Err(Unreadable::Newer(newer)),
     }

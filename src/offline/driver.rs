@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::config::plan::{Kind, Read};
 use crate::config::scalars::Json;
 use crate::config::spec::{Clock, Framing, Source};
-use crate::engine::{Engine, Partitions, Setup, Stop, Work};
+use crate::engine::{Engine, Firing, Partitions, Setup, Stop, Work};
 use crate::model::checkpoint::Progress;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Message;
@@ -53,7 +53,8 @@ pub struct Driver<'a> {
     tasks: Vec<(TaskId, Task)>,
     pub now: WallTime,
     pub effects: Vec<Effect>,
-    pub warnings: Vec<String>,
+    /// By subject.
+    pub warnings: BTreeMap<(&'static str, usize), String>,
     pub on_commit: Option<OnCommit<'a>>,
 }
 
@@ -98,7 +99,7 @@ impl<'a> Driver<'a> {
             redis,
             now,
             effects: Vec::new(),
-            warnings: Vec::new(),
+            warnings: BTreeMap::new(),
             on_commit: None,
         }
     }
@@ -197,6 +198,9 @@ impl<'a> Driver<'a> {
             if let Some(Stop::Error { stage, origin, error }) = task.engine.stop() {
                 return Err(format!("{error} (stage {stage}, {origin}). Exiting, as on_error says"));
             }
+            if let Some(firing) = task.engine.firing().filter(|firing| is_endless(firing)) {
+                return Err(format!("stage {} would take no input for a long time: {}", firing.stage, firing.describe()));
+            }
             task.engine.hurry_watermark();
             if !task.engine.is_mid_batch() && task.engine.has_changes() {
                 self.commit(index);
@@ -211,13 +215,7 @@ impl<'a> Driver<'a> {
         let (id, task) = &mut self.tasks[index];
         task.tag = task.tag.next();
         let batch = task.engine.cut(task.tag);
-        self.warnings.extend(
-            task.engine
-                .take_warnings()
-                .into_iter()
-                .filter(|new| !self.warnings.contains(new))
-                .collect::<Vec<_>>(),
-        );
+        self.warnings.extend(task.engine.take_warnings());
         if let Some(engine) =
             self.on_commit.as_mut().and_then(|on_commit| on_commit(*id, &batch.progress, self.now))
         {
@@ -244,6 +242,12 @@ impl<'a> Driver<'a> {
         effects.sort_by_key(|(order, _)| *order);
         self.effects.extend(effects.into_iter().map(|(_, effect)| effect));
     }
+}
+
+/// With no real clock to pass a deadline, a run of timers is judged by its length and by how far it has to go.
+fn is_endless(firing: &Firing) -> bool {
+    const YEAR: i64 = 365 * 86_400_000;
+    firing.repeats > 50_000 && firing.behind() > YEAR
 }
 
 /// In a test's `redis:`, a map is a hash, a list a set, and anything else a string.

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::rc::Rc;
 
 use super::driver::{Driver, Effect, Sent, framed, rendered};
-use crate::config::spec::{Format, Source};
+use crate::config::spec::Source;
 use crate::engine::Setup;
 use crate::model::json::Doc;
 use crate::model::path::Path;
@@ -34,7 +34,7 @@ impl Preview<'_> {
     pub fn run(self, mut input: impl BufRead, mut output: impl Write) -> Result<Vec<String>, Failure> {
         let refusal = match input.fill_buf().map_err(Failure::Input)? {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("it is UTF-16; save it as UTF-8"),
-            [b'[' | b'{', b'\n' | b'\r', ..] if self.source.format == Format::Json => {
+            [b'[' | b'{', b'\n' | b'\r', ..] if self.source.format.is_json() => {
                 Some("its JSON spans lines; give one event a line, as `jq -c` writes them")
             }
             _ => None,
@@ -53,14 +53,14 @@ impl Preview<'_> {
             ran.map_err(Failure::Stopped)
         };
         while let Some(line) = self.read_line(&mut input).map_err(Failure::Input)? {
-            if self.source.format != Format::Json || !line.trim_ascii().is_empty() {
+            if !self.source.format.is_json() || !line.trim_ascii().is_empty() {
                 driver.append(task, self.sent(line));
                 let ran = driver.settle();
                 show(&mut driver, ran)?;
             }
         }
         let ran = driver.close();
-        show(&mut driver, ran).map(|()| driver.warnings)
+        show(&mut driver, ran).map(|()| driver.warnings.into_values().collect())
     }
 
     /// Of a line that is too long, only enough is kept for the source to refuse it.

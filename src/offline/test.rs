@@ -61,7 +61,7 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
 
 fn sent(source: &Source, step: &Step) -> Sent {
     let send = step.send.as_ref().map(|json| match source.format {
-        Format::Json => framed(source, json.0.text()),
+        Format::Json | Format::JsonLines => framed(source, json.0.text()),
         Format::Text | Format::Bytes => framed(source, &rendered(json.0.root())),
     });
     Sent {

@@ -59,6 +59,8 @@ pub struct Projection {
 #[derive(Default)]
 pub struct Kept {
     pub emitted_bytes: usize,
+    /// Set when a call fails because its key's state is too large.
+    pub is_key_full: bool,
     doc: Doc,
     buffer: Vec<u8>,
     scratch: Scratch,
@@ -163,7 +165,10 @@ unsafe fn encode(
         let Shared { kept, marks, .. } = shared(lua);
         let max_bytes = if mode == Mode::State { MAX_STATE_BYTES } else { MAX_EMITTED_BYTES };
         let mut encoder = Encoder { lua, marks, mode, max_bytes, doc, scratch: &mut kept.scratch };
-        encoder.encode(lua_absindex(lua, index)).map_err(|fault| fault.describe(what))
+        encoder.encode(lua_absindex(lua, index)).map_err(|fault| {
+            kept.is_key_full = mode == Mode::State && fault.is_too_large;
+            fault.describe(what)
+        })
     }
 }
 
@@ -303,6 +308,7 @@ pub unsafe extern "C-unwind" fn context_get(lua: *mut lua_State) -> c_int {
             b"key" => meta.key.as_ref().map_or_else(|| lua_pushnil(lua), |key| push_bytes(lua, key)),
             b"time" => lua_pushinteger(lua, call.time.0),
             b"now" => lua_pushinteger(lua, call.now.0),
+            b"watermark" if call.watermark > EventTime::DAWN => lua_pushinteger(lua, call.watermark.0),
             b"from" if !call.from.is_empty() => push_bytes(lua, call.from.as_bytes()),
             b"topic" if meta.origin.offset.is_some() => push_bytes(lua, meta.origin.task.topic.as_bytes()),
             b"partition" if meta.origin.offset.is_some() => {

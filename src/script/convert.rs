@@ -160,6 +160,7 @@ fn prefix(key: &[u8]) -> u64 {
 pub struct Unencodable {
     problem: String,
     path: Vec<String>,
+    pub is_too_large: bool,
 }
 
 impl Unencodable {
@@ -181,7 +182,7 @@ type Encoded = Result<(), Box<Unencodable>>;
 
 #[cold]
 fn refuse(problem: impl Into<String>) -> Encoded {
-    Err(Box::new(Unencodable { problem: problem.into(), path: Vec::new() }))
+    Err(Box::new(Unencodable { problem: problem.into(), path: Vec::new(), is_too_large: false }))
 }
 
 #[derive(Default)]
@@ -217,7 +218,8 @@ impl Encoder<'_> {
         if self.doc.text().len() + more <= self.max_bytes {
             return Ok(());
         }
-        refuse(format!("is over the limit of {}", crate::model::units::show_size(self.max_bytes)))
+        let problem = format!("is over the limit of {}", crate::model::units::show_size(self.max_bytes));
+        Err(Box::new(Unencodable { problem, path: Vec::new(), is_too_large: true }))
     }
 
     #[inline(always)]

@@ -36,9 +36,9 @@ pub fn host(lua: &Lua, recipe: &Recipe) -> mlua::Result<Table> {
         "module",
         lua.create_function(move |_, name: String| module(&folder, &name).map_err(Error::runtime))?,
     )?;
-    let stage = recipe.stage.as_str();
+    let (stage, secrets) = (recipe.stage.as_str(), script.secrets.clone());
     let log = move |_: &Lua, (level, text): (String, BorrowedBytes)| {
-        let text = String::from_utf8_lossy(&text);
+        let text = secrets.hide(&String::from_utf8_lossy(&text));
         match level.as_str() {
             // A script that is only being checked has no stage yet, and keeps quiet.
             _ if stage.is_empty() => {}
@@ -73,8 +73,12 @@ pub fn host(lua: &Lua, recipe: &Recipe) -> mlua::Result<Table> {
     host.set("base64_decode", lua.create_function(decode)?)?;
 
     let zone = |name: Option<String>| name.as_deref().map(time::zone).transpose().map_err(Error::runtime);
-    let parse = move |_: &Lua, (text, name): (String, Option<String>)| {
-        time::parse(&text, zone(name)?.as_ref()).map_err(Error::runtime)
+    let parse = move |_: &Lua, (text, name, pattern): (String, Option<String>, Option<String>)| {
+        let zone = zone(name)?;
+        match pattern {
+            Some(pattern) => time::parse_as(&text, &pattern, zone.as_ref()).map_err(Error::runtime),
+            None => time::parse(&text, zone.as_ref()).map_err(Error::runtime),
+        }
     };
     host.set("time_parse", lua.create_function(parse)?)?;
     let format = move |_: &Lua, (ms, pattern, name): (i64, Option<String>, Option<String>)| {

@@ -35,6 +35,12 @@ impl Limit {
         Self { allowed, tick: coarse(), ..Self::default() }
     }
 
+    /// A quick look that changes nothing.
+    #[inline]
+    pub fn may_have_expired(&self) -> bool {
+        self.expired || coarse() != self.tick
+    }
+
     /// Called every so many instructions. Tells whether the time is up.
     #[inline]
     pub fn check(&mut self) -> bool {

@@ -20,7 +20,7 @@ pub use pulse::{Busy, Pulse, Running, Vigil};
 
 use crate::config::ScriptFault;
 use crate::config::plan::{self, Plan};
-use crate::engine::script::{Call, Outcome, Script};
+use crate::engine::script::{Call, Outcome, RecordError, Script};
 use crate::model::Name;
 use crate::model::table::Tables;
 use vm::{Failure, Recipe, Vm};
@@ -101,7 +101,7 @@ struct Sandbox {
 }
 
 impl Script for Sandbox {
-    fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), String> {
+    fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), RecordError> {
         let pulse = &self.recipe.pulse;
         let running = Running::new(self.recipe.stage, self.digest, self.timeout, call);
         if pulse.is_known_to_stick(&running) {
@@ -109,7 +109,7 @@ impl Script for Sandbox {
                 "{}: could not be interrupted on this record, and the process had to end; look for one long \
                  call, such as a pattern that backtracks",
                 self.recipe.script.label
-            ));
+            ).into());
         }
         let mut slot = self.vm.borrow_mut();
         let vm = match &mut *slot {
@@ -125,7 +125,7 @@ impl Script for Sandbox {
             if failure.out_of_memory {
                 *slot = None;
             }
-            failure.message
+            RecordError { message: failure.message, is_key_full: failure.is_key_full }
         })
     }
 }

@@ -20,6 +20,7 @@ fn vm(body: &str) -> Vm {
         code: format!("function process(event, ctx) {body} end"),
         folder: ".".into(),
         params: Doc::parsed(b"{}").unwrap(),
+        secrets: Default::default(),
         memory: 64 << 20,
         needs: &["process"],
     };
@@ -37,6 +38,7 @@ fn call(vm: &mut Vm, doc: &Doc, state: &[u8]) -> Outcome {
         from: Name::default(),
         time: meta.time,
         now: WallTime(0),
+        watermark: meta.time,
         state: Some(state),
         allowance: Allowance::default(),
     };
@@ -122,7 +124,9 @@ proptest! {
             }
         }
         let (ours, theirs) = (Doc::parsed(&text), serde_json::from_slice::<Value>(&text));
-        prop_assert_eq!(ours.is_ok(), theirs.is_ok(), "{}", String::from_utf8_lossy(&text));
+        // `serde_json` refuses half of a surrogate pair, which stands for U+FFFD here.
+        let has_half_a_pair = String::from_utf8_lossy(&text).contains("\\ud");
+        prop_assert!(ours.is_ok() == theirs.is_ok() || has_half_a_pair && ours.is_ok(), "{}", String::from_utf8_lossy(&text));
         if let (Ok(doc), Ok(value)) = (ours, theirs) {
             let outcome = call(&mut vm("return {event}"), &doc, b"");
             prop_assert_eq!(read(&outcome.records()[0].doc), canonical(&Value::from(vec![value])).replace("-0\\\"", "0\\\""));

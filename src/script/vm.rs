@@ -16,10 +16,13 @@ use super::{helpers, projection};
 use crate::config::plan;
 use crate::engine::script::{Call, Function, Outcome};
 use crate::model::Name;
+use crate::model::secrets::Secrets;
 use crate::model::table::Tables;
 use crate::model::units::{show_duration, show_size};
 
-/// Instructions between looks at the clock. Each may be a slow C call, so this stays small.
+/// The hook looks at the clock after so many instructions, and whenever a function returns, since
+/// that may have been a slow C call.
+const HOOK_EVENTS: c_int = LUA_MASKCOUNT | LUA_MASKRET;
 const HOOK_EVERY: c_int = 100;
 
 pub struct Recipe {
@@ -33,6 +36,8 @@ pub struct Failure {
     pub message: String,
     pub timed_out: bool,
     pub out_of_memory: bool,
+    /// The key's state or timers have reached their limit.
+    pub is_key_full: bool,
 }
 
 pub struct Vm {
@@ -40,6 +45,7 @@ pub struct Vm {
     lua: Lua,
     shared: Owned,
     label: String,
+    secrets: Secrets,
     memory: usize,
 }
 
@@ -63,6 +69,7 @@ impl Vm {
             message: format!("Lua could not be set up: {error}"),
             timed_out: false,
             out_of_memory: false,
+            is_key_full: false,
         };
         let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
         vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
@@ -123,7 +130,7 @@ impl Vm {
             projection: None,
             kept: Kept::default(),
         }));
-        let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), memory: script.memory };
+        let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), secrets: script.secrets.clone(), memory: script.memory };
         let (lua, own) = (&vm.lua, vm.shared.0.as_ptr());
         let host = helpers::host(lua, recipe)?;
         let natives: [(&str, lua_CFunction); 8] = [
@@ -166,7 +173,7 @@ impl Vm {
             // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
             // well above the first, every collection is a full one. The hook lowers it in a large heap.
             lua_gc((*own).main, LUA_GCGEN, 100, 200);
-            lua_sethook((*own).main, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
+            lua_sethook((*own).main, Some(hook), HOOK_EVENTS, HOOK_EVERY);
             Ok((vm, boot))
         }
     }
@@ -220,14 +227,15 @@ impl Vm {
     #[cold]
     unsafe fn failure(&self, status: c_int, function: Option<&CStr>) -> Failure {
         // SAFETY: no Lua code runs while this reference lives.
-        let (lua, place, limit) = unsafe {
+        let (lua, place, limit, is_key_full) = unsafe {
             let own = &mut *self.shared.0.as_ptr();
-            (own.main, own.place.take(), std::mem::take(&mut own.limit))
+            (own.main, own.place.take(), std::mem::take(&mut own.limit), std::mem::take(&mut own.kept.is_key_full))
         };
         let text =
             unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
         let text = String::from_utf8_lossy(text.unwrap_or(b"an error with no message")).into_owned();
         let out_of_memory = status == LUA_ERRMEM || text.ends_with("not enough memory");
+        let text = self.secrets.hide(&text);
         let text = match () {
             () if limit.expired => format!("ran past its {} limit", show_duration(limit.allowed)),
             () if out_of_memory => format!("ran out of its {} of memory", show_size(self.memory)),
@@ -250,7 +258,7 @@ impl Vm {
                 .map_or(&*text, |(_, rest)| rest);
             format!("{}: {text}", place.or_else(defined_at).unwrap_or_else(|| self.label.clone()))
         };
-        Failure { message, timed_out: limit.expired, out_of_memory }
+        Failure { message, timed_out: limit.expired, out_of_memory, is_key_full }
     }
 }
 
@@ -282,9 +290,12 @@ unsafe extern "C-unwind" fn on_error(lua: *mut lua_State) -> c_int {
 }
 
 /// Once the time is up, this raises at every instruction, so that neither `pcall` nor a coroutine can go on.
-unsafe extern "C-unwind" fn hook(lua: *mut lua_State, _: *mut lua_Debug) {
+unsafe extern "C-unwind" fn hook(lua: *mut lua_State, event: *mut lua_Debug) {
     unsafe {
         let own = shared(lua);
+        if (*event).event == LUA_HOOKRET && !own.limit.may_have_expired() {
+            return;
+        }
         own.pulse.beat();
         // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
         if own.thrifty_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
@@ -293,15 +304,15 @@ unsafe extern "C-unwind" fn hook(lua: *mut lua_State, _: *mut lua_Debug) {
         let (was_expired, main) = (own.limit.expired, own.main);
         if !own.limit.check() {
             if lua_gethookcount(lua) != HOOK_EVERY {
-                lua_sethook(lua, Some(hook), LUA_MASKCOUNT, HOOK_EVERY);
+                lua_sethook(lua, Some(hook), HOOK_EVENTS, HOOK_EVERY);
             }
             return;
         }
         if !was_expired {
             note_place(lua);
         }
-        lua_sethook(main, Some(hook), LUA_MASKCOUNT, 1);
-        lua_sethook(lua, Some(hook), LUA_MASKCOUNT, 1);
+        lua_sethook(main, Some(hook), HOOK_EVENTS, 1);
+        lua_sethook(lua, Some(hook), HOOK_EVENTS, 1);
         lua_pushboolean(lua, 0);
         lua_error(lua)
     }

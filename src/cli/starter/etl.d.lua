@@ -11,6 +11,7 @@
 ---@field headers table<string, string> The Kafka headers.
 ---@field time integer The record's or the timer's time on the stage's clock, in ms.
 ---@field now integer The wall clock, in ms.
+---@field watermark integer? The time up to which a keyed stage's timers are due, in ms; nil before there is one.
 ---@field state table This key's table, which is checkpointed. Assign nil to forget it. Keyed stages only.
 ---@field params table The stage's `params`, read-only.
 ---@field tables table<string, table<string, any>> The pipeline's tables, read-only.
@@ -53,10 +54,11 @@ function etl.json.encode(value) end
 ---@return any
 function etl.json.decode(json) end
 
----@param text string An RFC 3339 time.
+---@param text string An RFC 3339 time, unless `format` is given.
 ---@param zone? string The IANA zone of a time without an offset.
+---@param format? string As for strftime.
 ---@return integer ms
-function etl.time.parse(text, zone) end
+function etl.time.parse(text, zone, format) end
 
 ---@param ms integer
 ---@param format? string As for strftime; by default RFC 3339.

@@ -2,7 +2,9 @@
 
 mod commands;
 mod connections;
+mod outputs;
 mod sinks;
+mod sources;
 mod stages;
 mod wiring;
 
@@ -75,7 +77,8 @@ pub fn plan(
     if spec.runtime.workers.get_or_insert(Count(cores)).0 > 1024 {
         check.report.blame(tree.at("runtime").at("workers"), "more than 1024 workers is refused");
     }
-    Some(Plan { spec, nodes, home: home?, on_loss, files: check.files, overrides: Vec::new() })
+    let warnings = outputs::never_emitted(&nodes);
+    Some(Plan { spec, nodes, home: home?, on_loss, files: check.files, printed: String::new(), warnings })
 }
 
 impl Check<'_> {

@@ -4,6 +4,7 @@ use super::Check;
 use crate::config::layers::read_text;
 use crate::config::plan::{self, Fold, Kind, Read, Script, Shape};
 use crate::config::spec::{Lookup, Lua, Stage, Window};
+use crate::config::mask;
 use crate::config::tree::Node;
 use crate::model::json::Doc;
 use crate::model::time::millis;
@@ -120,6 +121,7 @@ impl Check<'_> {
 
     fn script(&mut self, lua: &Lua, needs: &'static [&'static str], at: &Node) -> Option<Script> {
         self.exactly_one(at, &["file", "source"])?;
+        let secrets = at.get("params").map(mask::secrets_under).unwrap_or_default();
         let (at, label, code, folder) = if let Some(file) = &lua.file {
             let at = at.at("file");
             self.files.push(file.0.clone());
@@ -144,7 +146,7 @@ impl Check<'_> {
             params.value(value.0.root());
         }
         params.end(map);
-        let script = Script { label, code, folder, params, memory: lua.memory.0, needs };
+        let script = Script { label, code, folder, params, secrets, memory: lua.memory.0, needs };
         if let Err(fault) = (self.checkers.script)(&script) {
             match (fault.line, &lua.file) {
                 (Some(line), Some(file)) => {

@@ -107,6 +107,7 @@ impl Check<'_> {
             given.as_slice().iter().map(|text| text.0.clone()).collect()
         };
         for (index, source) in spec.sources.iter().enumerate() {
+            self.source(source, tree.at("sources").nth(index));
             let kind = Kind::Source(source.clone().into());
             drafts.push(blank(source.name, tree.at("sources").nth(index), Some(kind), source.on_error));
         }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::config::mask;
+
 use crate::config::redis_url::{Deployment, RedisUrl};
 use crate::config::scalars::{Count, Either, File, OneOrMany, Period, Secret, Switch, Text};
 use crate::model::Name;
@@ -29,7 +29,7 @@ pub struct Kafka {
     /// How to log in.
     pub sasl: Option<Sasl>,
     /// Passed to librdkafka. Those that would break a promise are refused.
-    #[serde(default, serialize_with = "mask::without_secrets")]
+    #[serde(default)]
     pub properties: BTreeMap<String, Text>,
 }
 

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::OnError;
-use crate::config::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Topic, Zone, scalar};
+use crate::config::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
 use crate::model::path::Path;
 use crate::model::{Name, time};
 
@@ -25,6 +25,11 @@ pub struct Source {
     /// What comes before the value.
     #[serde(default)]
     pub framing: Framing,
+    /// What is wrapped around the record in a JSON value.
+    #[serde(default)]
+    pub envelope: Envelope,
+    /// A list field, each item of which becomes a record; `.` where the value itself is the list.
+    pub split: Option<Path>,
     /// Where a new pipeline begins: `earliest`, `latest` or an RFC 3339 time. Partitions added later
     /// start at earliest.
     #[serde(default)]
@@ -54,6 +59,8 @@ fn max_record() -> Size {
 pub enum Format {
     #[default]
     Json,
+    /// One JSON record on each line.
+    JsonLines,
     /// UTF-8; the record is `{value: ...}`.
     Text,
     /// Anything; the record is `{value: ...}`.
@@ -67,6 +74,26 @@ pub enum Framing {
     None,
     /// Strip the schema registry's five-byte prefix.
     Confluent,
+}
+
+impl Format {
+    pub fn is_json(self) -> bool {
+        match self {
+            Self::Json | Self::JsonLines => true,
+            Self::Text | Self::Bytes => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Envelope {
+    #[default]
+    None,
+    /// Kafka Connect's `{schema, payload}`. Its decimals, dates and times become readable.
+    Connect,
+    /// A JSON string that holds the record's JSON.
+    JsonString,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -130,6 +157,8 @@ pub enum Tombstones {
 pub struct EventTimeSpec {
     /// The field that holds a number, a numeric string or an RFC 3339 time.
     pub field: Option<Path>,
+    /// The `strftime` pattern of a time that is not RFC 3339, such as `%d/%m/%Y %H:%M`.
+    pub format: Option<Text>,
     /// The unit of a number.
     pub unit: Unit,
     /// The IANA zone of times that are written without an offset.
@@ -146,6 +175,7 @@ impl Default for EventTimeSpec {
     fn default() -> Self {
         Self {
             field: None,
+            format: None,
             unit: Unit::Auto,
             timezone: None,
             out_of_order: Span(Duration::from_secs(5)),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::OnError;
 use crate::config::scalars::{Count, Either, File, Json, OneOrMany, Period, Size, Span, Text, Zone, scalar};
-use crate::config::{mask, suggest};
+use crate::config::suggest;
 use crate::model::Name;
 use crate::model::path::Path;
 use crate::model::template::Template;
@@ -63,7 +63,7 @@ pub struct Lua {
     /// The script itself, in a `|` block.
     pub source: Option<String>,
     /// Given to `init`, and readable as `ctx.params`.
-    #[serde(default, serialize_with = "mask::without_secrets")]
+    #[serde(default)]
     pub params: BTreeMap<String, Json>,
     /// The most that the script may hold, on each worker.
     #[serde(default = "lua_memory")]
@@ -101,6 +101,13 @@ pub struct Lookup {
     /// The most records in flight for each task.
     #[serde(default = "lookup_capacity")]
     pub capacity: Count,
+    /// A larger value or hash is a record error, and is not fetched.
+    #[serde(default = "max_answer")]
+    pub max_answer: Size,
+}
+
+fn max_answer() -> Size {
+    Size(16 << 20)
 }
 
 fn lookup_capacity() -> Count {

@@ -1,8 +1,8 @@
-//! The built-in aggregates. Each gives the same result in whatever order records and panes come,
-//! apart from the rounding of float sums.
+//! The built-in aggregates. Each gives the same result in whatever order records and panes come.
 
 use hashbrown::HashSet;
 
+use super::total::Total;
 use crate::config::spec::{Aggregate, Function};
 use crate::model::Key;
 use crate::model::json::{Doc, Kind, Value};
@@ -86,13 +86,7 @@ impl Members {
 #[derive(Clone)]
 pub enum Cell {
     Count(u64),
-    /// Integers and floats are summed apart, so that integers stay exact.
-    Sum {
-        integers: i128,
-        floats: f64,
-        count: u64,
-        has_floats: bool,
-    },
+    Sum { total: Total, count: u64 },
     Extreme(Option<Number>),
     Pick(Option<Box<Pick>>),
     Distinct(Box<Members>),
@@ -102,6 +96,7 @@ pub enum Cell {
 pub enum Given<'a> {
     Nothing,
     Number(Number),
+    Amount(Total),
     Value(Value<'a>),
 }
 
@@ -111,10 +106,23 @@ impl<'a> Given<'a> {
         let Some(value) = aggregate.field.present(doc) else { return Ok(Self::Nothing) };
         match aggregate.function {
             Function::Sum | Function::Avg | Function::Min | Function::Max => {
-                Number::of(value).map(Self::Number).map_err(|why| format!("{aggregate}: {why}"))
+                Self::numeric(aggregate.function, value).map_err(|why| format!("{aggregate}: {why}"))
             }
             _ => Ok(Self::Value(value)),
         }
+    }
+
+    /// A number that is written as text counts as that number.
+    #[inline]
+    fn numeric(function: Function, value: Value) -> Result<Self, String> {
+        let inside = value.string().and_then(|text| Doc::parsed(&text).ok());
+        let inside = inside.as_ref().map(Doc::root).filter(|inside| matches!(inside.kind(), Kind::Integer | Kind::Float));
+        let value = inside.unwrap_or(value);
+        Ok(match (function, Number::of(value)?) {
+            (Function::Min | Function::Max, number) => Self::Number(number),
+            (_, Number::Integer(integer)) => Self::Amount(Total::of_integer(integer)),
+            (_, Number::Float(float)) => Self::Amount(Total::of_decimal(&String::from_utf8_lossy(value.raw()), float)),
+        })
     }
 }
 
@@ -122,9 +130,7 @@ impl Cell {
     pub fn new(function: Function) -> Self {
         match function {
             Function::Count => Self::Count(0),
-            Function::Sum | Function::Avg => {
-                Self::Sum { integers: 0, floats: 0.0, count: 0, has_floats: false }
-            }
+            Function::Sum | Function::Avg => Self::Sum { total: Total::default(), count: 0 },
             Function::Min | Function::Max => Self::Extreme(None),
             Function::First | Function::Last => Self::Pick(None),
             Function::Distinct => Self::Distinct(Box::default()),
@@ -150,14 +156,9 @@ impl Cell {
         match (self, given) {
             (_, Given::Nothing) => {}
             (Self::Count(count), _) => *count += 1,
-            (Self::Sum { integers, count, .. }, Given::Number(Number::Integer(integer))) => {
-                *integers = integers.saturating_add(*integer);
+            (Self::Sum { total, count }, Given::Amount(amount)) => {
+                total.add(amount);
                 *count += 1;
-            }
-            (Self::Sum { floats, count, has_floats, .. }, Given::Number(Number::Float(float))) => {
-                *floats += float;
-                *count += 1;
-                *has_floats = true;
             }
             _ => return false,
         }
@@ -166,7 +167,7 @@ impl Cell {
 
     pub fn add(&mut self, function: Function, given: &Given, record: Record) {
         match (&mut *self, given) {
-            (_, Given::Nothing) => {}
+            (_, Given::Nothing | Given::Amount(_)) => {}
             (_, Given::Number(number)) => self.merge(function, &Self::Extreme(Some(*number))),
             (Self::Distinct(members), Given::Value(value)) => {
                 let mut rendered = Vec::new();
@@ -185,14 +186,9 @@ impl Cell {
     pub fn merge(&mut self, function: Function, other: &Self) {
         match (self, other) {
             (Self::Count(count), Self::Count(more)) => *count = count.saturating_add(*more),
-            (
-                Self::Sum { integers, floats, count, has_floats },
-                Self::Sum { integers: i, floats: f, count: c, has_floats: h },
-            ) => {
-                *integers = integers.saturating_add(*i);
-                *floats += f;
-                *count = count.saturating_add(*c);
-                *has_floats |= h;
+            (Self::Sum { total, count }, Self::Sum { total: amount, count: more }) => {
+                total.add(amount);
+                *count = count.saturating_add(*more);
             }
             (Self::Extreme(best), Self::Extreme(Some(new))) => {
                 let stays = |old: &Number| {
@@ -215,11 +211,8 @@ impl Cell {
         match self {
             Self::Count(count) => doc.integer(*count),
             Self::Sum { count: 0, .. } if function == Function::Avg => doc.null(),
-            Self::Sum { integers, floats, count, .. } if function == Function::Avg => {
-                Number::Float((*integers as f64 + floats) / *count as f64).emit(doc);
-            }
-            Self::Sum { integers, has_floats: false, .. } => doc.integer(*integers),
-            Self::Sum { integers, floats, .. } => Number::Float(*integers as f64 + floats).emit(doc),
+            Self::Sum { total, count } if function == Function::Avg => Number::Float(total.float() / *count as f64).emit(doc),
+            Self::Sum { total, .. } => total.emit(doc),
             Self::Extreme(Some(number)) => number.emit(doc),
             Self::Pick(Some(pick)) => doc.value(pick.value.root()),
             Self::Extreme(None) | Self::Pick(None) => doc.null(),
@@ -238,10 +231,14 @@ impl Cell {
                 out.uint(0);
                 out.uint(*count);
             }
-            Self::Sum { integers, floats, count, has_floats } => {
-                out.uint(1 + u64::from(*has_floats));
-                integer(out, *integers);
-                out.uint(floats.to_bits());
+            Self::Sum { total, count } => {
+                if let Some(whole) = total.integer() {
+                    out.uint(9);
+                    integer(out, whole);
+                } else {
+                    out.uint(10);
+                    out.text(&total.digits());
+                }
                 out.uint(*count);
             }
             Self::Extreme(None) => out.uint(3),
@@ -269,12 +266,16 @@ impl Cell {
             |reader: &mut Reader| Ok(i128::from(reader.int()?).wrapping_add(i128::from(reader.int()?) << 64));
         Ok(match reader.uint()? {
             0 => Self::Count(reader.uint()?),
-            kind @ (1 | 2) => Self::Sum {
-                integers: integer(reader)?,
-                floats: f64::from_bits(reader.uint()?),
-                count: reader.uint()?,
-                has_floats: kind == 2,
-            },
+            // Version 1 summed integers and floats apart. The kind 2 says that there were floats.
+            kind @ (1 | 2) => {
+                let (mut total, floats) = (Total::of_integer(integer(reader)?), f64::from_bits(reader.uint()?));
+                if kind == 2 {
+                    total.add(&Total::of_decimal(ryu::Buffer::new().format(floats), floats));
+                }
+                Self::Sum { total, count: reader.uint()? }
+            }
+            9 => Self::Sum { total: Total::of_integer(integer(reader)?), count: reader.uint()? },
+            10 => Self::Sum { total: Total::of_digits(reader.text()?).ok_or(BAD)?, count: reader.uint()? },
             3 => Self::Extreme(None),
             4 => Self::Extreme(Some(Number::Integer(integer(reader)?))),
             5 => Self::Extreme(Some(Number::Float(f64::from_bits(reader.uint()?)))),

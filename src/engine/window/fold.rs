@@ -8,7 +8,7 @@ use super::cell::{Cell, Given};
 use crate::config::plan::{self, Kind, NodeId};
 use crate::config::spec::{self, Aggregate};
 use crate::engine::Setup;
-use crate::engine::script::{Allowance, Call, Function, Outcome, Script};
+use crate::engine::script::{Allowance, Call, Function, Outcome, RecordError, Script};
 use crate::model::dead_letter::{Failed, Resume};
 use crate::model::json::{self, Doc, Value};
 use crate::model::record::Record;
@@ -68,10 +68,10 @@ impl<'a> Fold<'a> {
         function: Function,
         meta: &Meta,
         outcome: &mut Outcome,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordError> {
         let (from, allowance) = (Name::default(), Allowance::default());
         script.call(
-            &Call { function, meta, from, time: meta.time, now: self.now, state: None, allowance },
+            &Call { function, meta, from, time: meta.time, now: self.now, watermark: EventTime::DAWN, state: None, allowance },
             outcome,
         )
     }
@@ -89,7 +89,7 @@ impl<'a> Fold<'a> {
         joined: impl Iterator<Item = &'p Accumulator>,
         given: &mut SmallVec<[Given<'r>; 4]>,
         outcome: &mut Outcome,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordError> {
         let Some(script) = self.script else {
             for (_, aggregate) in self.fields {
                 given.push(Given::read(aggregate, record.doc)?);
@@ -209,7 +209,7 @@ impl<'a> Fold<'a> {
                         payload,
                         resume: Resume::Window { key: key.into(), start, end },
                     },
-                    error,
+                    error.message,
                 ));
             }
         }

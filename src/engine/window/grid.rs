@@ -69,6 +69,10 @@ impl Grid {
         self.first_after(time, self.size)
     }
 
+    pub fn first_starting_from(&self, time: i64) -> i64 {
+        self.first_after(time - 1, 0)
+    }
+
     /// The first and the last window that `time` is in.
     #[inline]
     pub fn run(&mut self, time: i64) -> (i64, i64) {

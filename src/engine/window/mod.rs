@@ -8,13 +8,14 @@ mod cell;
 mod fold;
 mod grid;
 mod store;
+mod total;
 
 pub use fold::Fold;
 
 use smallvec::SmallVec;
 
 use super::key_table::{Id, KeyTable};
-use super::script::Outcome;
+use super::script::{Outcome, RecordError};
 use crate::config::plan::{self, Shape};
 use crate::model::checkpoint::{Changes, stage_prefix};
 use crate::model::counts::Held;
@@ -26,6 +27,15 @@ use grid::Grid;
 pub enum Added {
     Joined,
     Late,
+    /// All of its windows began before the point that a reset went back to.
+    BeforeReset,
+}
+
+/// Where the earliest window that holds `time` starts. Sessions have no such place.
+pub fn window_start(spec: &plan::Window, time: i64) -> Option<i64> {
+    let Shape::Sliding { size, step } = spec.shape else { return None };
+    let grid = Grid::new(size, step, spec.zone.as_ref());
+    Some(grid.start(grid.first_ending_after(time)))
 }
 
 struct Pane {
@@ -134,6 +144,8 @@ struct Early {
 pub struct Windows {
     layout: Layout,
     lateness: i64,
+    /// Earlier windows would lack the records that a reset did not go back for.
+    first_whole: i64,
     table: KeyTable<Panes>,
     cursor: Cursor,
     early: Early,
@@ -150,12 +162,19 @@ impl Windows {
                 Shape::Session { gap } => Layout::Session { gap },
             },
             lateness: spec.lateness,
+            first_whole: i64::MIN,
             table: KeyTable::default(),
             cursor: Cursor { time: EventTime::DAWN.0, key: None },
             early: Early { every: spec.emit_every, ..Early::default() },
             next_id: 0,
             bytes: 0,
             store: store::Store::new(stage_prefix(&stage)),
+        }
+    }
+
+    pub fn skip_windows_before(&mut self, time: EventTime) {
+        if let Layout::Grid(grid) = &self.layout {
+            self.first_whole = grid.first_starting_from(time.0);
         }
     }
 
@@ -198,7 +217,7 @@ impl Windows {
         (time, stamp): (EventTime, EventTime),
         outcome: &mut Outcome,
         changes: &mut Changes,
-    ) -> Result<Added, String> {
+    ) -> Result<Added, RecordError> {
         let key = record.meta.key.as_deref().unwrap_or_default();
         let passed = self.cursor.passed(key);
         // Windows that end by this are forgotten, as far as this record is concerned.
@@ -209,9 +228,13 @@ impl Windows {
         let (first, last) = match &mut self.layout {
             Layout::Grid(grid) => {
                 let mut run = grid.run(time.0);
+                if run.1 < self.first_whole {
+                    return Ok(Added::BeforeReset);
+                }
                 if time.0 < forgotten {
                     run.0 = grid.first_ending_after(forgotten);
                 }
+                run.0 = run.0.max(self.first_whole);
                 if run.0 > run.1 {
                     return Ok(Added::Late);
                 }

@@ -3,6 +3,8 @@
 //! Numbers stay as they were written, so nothing is rounded on the way through. Strings may hold
 //! any bytes; only JSON that leaves the process must be UTF-8.
 
+mod amend;
+mod describe;
 mod parse;
 mod scan;
 mod write;
@@ -229,12 +231,12 @@ impl<'a> Value<'a> {
 
     /// Appends the value as templates give it: strings bare, tables as JSON, whole numbers without `.0`.
     #[inline]
-    pub fn render(self, out: &mut Vec<u8>) -> Result<(), &'static str> {
+    pub fn render(self, out: &mut Vec<u8>) -> Result<(), String> {
         match self.kind() {
             Kind::Escaped => unescape(self.raw(), out),
             Kind::Float => self.render_float(out),
             Kind::List | Kind::Map if !self.raw().is_ascii() && str::from_utf8(self.raw()).is_err() => {
-                return Err("holds a string that is not UTF-8, which JSON cannot carry; use etl.base64");
+                return Err(self.describe_binary());
             }
             _ => out.extend_from_slice(self.raw()),
         }

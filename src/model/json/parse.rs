@@ -8,6 +8,14 @@ use super::{Doc, Kind, MAX_DEPTH, Token};
 pub struct JsonError {
     problem: &'static str,
     at: usize,
+    follows_a_value: bool,
+}
+
+impl JsonError {
+    /// Where the text that follows a whole value begins, if that is the problem.
+    pub fn rest_at(&self) -> Option<usize> {
+        self.follows_a_value.then_some(self.at)
+    }
 }
 
 impl Doc {
@@ -20,7 +28,7 @@ impl Doc {
             && let Err(error) = str::from_utf8(text)
         {
             self.clear();
-            return Err(JsonError { problem: "a byte that is not UTF-8", at: error.valid_up_to() });
+            return refuse("a byte that is not UTF-8", error.valid_up_to());
         }
         parsed.map(drop)
     }
@@ -35,7 +43,7 @@ impl Doc {
         self.clear();
         let length = text.len();
         if length >= u32::MAX as usize {
-            return Err(JsonError { problem: "more than 4GiB of text", at: 0 });
+            return refuse("more than 4GiB of text", 0);
         }
         // No value goes on through a zero, so every scan can read a whole chunk and still stop in time.
         self.text.reserve(length + 16);
@@ -65,8 +73,8 @@ struct Parser<'a> {
 type Step = Result<usize, JsonError>;
 
 #[cold]
-fn refuse(problem: &'static str, at: usize) -> Step {
-    Err(JsonError { problem, at })
+fn refuse<T>(problem: &'static str, at: usize) -> Result<T, JsonError> {
+    Err(JsonError { problem, at, follows_a_value: false })
 }
 
 /// The next byte that is not white space, and its place.
@@ -93,7 +101,10 @@ impl Parser<'_> {
     #[inline(always)]
     fn document(&mut self, text: &[u8], depth: usize) -> Result<(), JsonError> {
         let (_, end) = peek(text, self.value(text, 0, depth)?);
-        if end == self.length { Ok(()) } else { refuse("more text after the value", end).map(drop) }
+        if end == self.length {
+            return Ok(());
+        }
+        Err(JsonError { problem: "more text after the value", at: end, follows_a_value: true })
     }
 
     #[inline(always)]
@@ -235,7 +246,9 @@ fn escape(text: &[u8]) -> Option<(char, usize)> {
     };
     let simple = match text.get(1)? {
         b'u' => {
-            let found = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
+            // Half of a pair is what JavaScript writes when it cuts an emoji in two.
+            let found = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?;
+            let found = found.unwrap_or(char::REPLACEMENT_CHARACTER);
             return Some((found, 6 * found.len_utf16()));
         }
         b'n' => '\n',

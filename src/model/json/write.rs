@@ -50,6 +50,11 @@ impl Doc {
         Ok(())
     }
 
+    /// `digits` must be a JSON number with a fraction.
+    pub fn decimal(&mut self, digits: &str) {
+        self.token(Kind::Float, digits.as_bytes());
+    }
+
     #[inline]
     pub fn string(&mut self, value: &[u8]) {
         self.separate();
@@ -132,10 +137,15 @@ impl Doc {
         }));
     }
 
-    /// Copies one pair from another document's map.
-    fn pair(&mut self, key: Value, value: Value) {
+    /// Copies the key of a pair from another document's map.
+    pub fn copy_key(&mut self, key: Value) {
         self.value(key);
         self.text.push(b':');
+    }
+
+    /// Copies one pair from another document's map.
+    pub fn pair(&mut self, key: Value, value: Value) {
+        self.copy_key(key);
         self.value(value);
     }
 

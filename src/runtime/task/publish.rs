@@ -113,7 +113,9 @@ impl Session<'_> {
         }
         board.tasks.entry(task).and_modify(|stats| stats.active = now);
         drop(board);
-        self.engine.take_warnings().into_iter().for_each(|warning| status.warn(&warning.clone(), warning));
+        for ((subject, node), text) in self.engine.take_warnings() {
+            status.warn(&format!("{subject} {node}"), text);
+        }
         let was_over = self.stalls.state.is_some();
         let is_over = self.share.update(&self.engine, &self.plan, &mut self.stalls.state, 0);
         if was_over && !is_over || pause == Pause::Held && self.replay.needs_a_page() {

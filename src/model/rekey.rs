@@ -1,12 +1,78 @@
-//! The records in one Kafka record of a re-key topic. Each says only how it differs from the one before.
+//! One Kafka record of a re-key topic: a header, and a run of records from one commit of one sender.
+//! Each record says only how it differs from the one before.
+
+use crate::model::outbox::Tag;
 
 use crate::model::record::Headers;
 use crate::model::wire::{self, Put, Reader};
 use crate::model::{EventTime, Key, Meta, Name, Origin, TaskId};
 
+/// The layout has not changed since this version, so processes of older builds can read it too.
+const LAYOUT: u64 = 1;
+
 const HAS_NAMES: u64 = 1;
 const HAS_HEADERS: u64 = 2;
 const IS_DELETION: u64 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub sender: TaskId,
+    pub tag: Tag,
+    /// The index of the run's first record among those that the commit sent to this partition.
+    pub first: u64,
+    /// The sender's watermark after the run.
+    pub watermark: EventTime,
+}
+
+impl Header {
+    pub fn encode(self, run: &Run) -> Vec<u8> {
+        let mut value = Vec::with_capacity(run.items.len() + 64);
+        value.uint(LAYOUT);
+        self.sender.write(&mut value);
+        self.tag.write(&mut value);
+        value.uint(self.first);
+        value.int(self.watermark.0);
+        value.bytes(&run.items);
+        wire::seal(&mut value);
+        value
+    }
+
+    /// Gives the header, and the bytes of the run.
+    pub fn decode(value: &[u8]) -> wire::Result<(Self, &[u8])> {
+        let reader = &mut Reader::sealed(value)?;
+        wire::check_format(reader.uint()?)?;
+        let header = Self {
+            sender: TaskId::read(reader)?,
+            tag: Tag::read(reader)?,
+            first: reader.uint()?,
+            watermark: EventTime(reader.time()?),
+        };
+        Ok((header, reader.bytes()?))
+    }
+}
+
+/// Cuts a re-key record into two, each with half of its records. Receivers know a repeat by its index,
+/// so they take the halves as they would the whole. Gives `None` for fewer than two records.
+pub fn halve(value: &[u8]) -> Option<[Vec<u8>; 2]> {
+    let (header, bytes) = Header::decode(value).ok()?;
+    let (mut items, mut front, mut back) = (Items::new(bytes), Run::default(), Run::default());
+    let mut total = 0;
+    while items.take().ok()?.is_some() {
+        total += 1;
+    }
+    let mut items = Items::new(bytes);
+    while let Some((from, meta, json)) = items.take().ok()? {
+        let run = if front.count < total / 2 { &mut front } else { &mut back };
+        run.push(from, &meta, json);
+    }
+    if front.count == 0 {
+        return None;
+    }
+    Some([
+        Header { watermark: EventTime::DAWN, ..header }.encode(&front),
+        Header { first: header.first + front.count, ..header }.encode(&back),
+    ])
+}
 
 #[derive(Default)]
 struct Last {
@@ -123,6 +189,23 @@ mod tests {
             let mut items = Items::new(&run.items);
             let read = std::iter::from_fn(|| items.take().unwrap().map(|(from, meta, json)| (from, meta, json.to_vec())));
             prop_assert_eq!(read.collect::<Vec<_>>(), written);
+        }
+
+        #[test]
+        fn the_halves_of_a_run_hold_its_records_under_their_own_indexes(written in vec(item(), 0..6)) {
+            let mut run = Run::default();
+            written.iter().for_each(|(from, meta, json)| run.push(*from, meta, json));
+            let header = Header { sender: TaskId::default(), tag: Tag::default(), first: 7, watermark: EventTime(9) };
+            let halves = halve(&header.encode(&run));
+            prop_assert_eq!(halves.is_some(), written.len() > 1);
+            let mut read = Vec::new();
+            for (half, watermark) in halves.iter().flatten().zip([EventTime::DAWN, EventTime(9)]) {
+                let (header, bytes) = Header::decode(half).unwrap();
+                prop_assert_eq!((header.first, header.watermark), (7 + read.len() as u64, watermark));
+                let mut items = Items::new(bytes);
+                read.extend(std::iter::from_fn(|| items.take().unwrap().map(|(from, meta, json)| (from, meta, json.to_vec()))));
+            }
+            prop_assert!(halves.is_none() || read == written);
         }
 
         #[test]

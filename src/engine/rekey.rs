@@ -3,21 +3,20 @@
 //! One Kafka record carries a run of records from one commit of one sender, then that sender's
 //! watermark. The receiver keeps its place in each of a sender's epochs, and so drops every repeat.
 
-mod run;
-
 use std::collections::BTreeMap;
-
-use run::{Items, Run};
 
 use crate::model::commands::Author;
 use crate::model::effects::Message;
 use crate::model::json::Doc;
 use crate::model::outbox::{EPOCHS_KEPT, Epoch, Tag};
 use crate::model::record::{Fetched, Headers};
-use crate::model::wire::{self, FORMAT, Put, Reader, Unreadable};
+use crate::model::rekey::{Header, Items, Run};
+use crate::model::wire::{self, Put, Reader, Unreadable};
 use crate::model::{EventTime, Meta, Name, NextOffset, Origin, TaskId, WallTime};
 
-/// Runs stay well under a broker's default limit; a larger record travels alone.
+/// About how much state one record makes in the stage that it is sent to, beside its own bytes.
+const STATE_PER_RECORD: usize = 256;
+/// Runs stay well under a broker's default limit, and the producer halves them for a lower one.
 const RUN_BYTES: usize = 256 << 10;
 const WATERMARK_EVERY_MS: i64 = 200;
 
@@ -27,6 +26,8 @@ pub struct Sender {
     runs: Vec<Vec<Run>>,
     pub count: usize,
     pub bytes: usize,
+    /// The state that all records sent so far could have made while they waited for a watermark.
+    pub weight: usize,
     carries_watermark: bool,
     /// The watermark that every partition has been sent, and when.
     sent: (EventTime, WallTime),
@@ -40,6 +41,7 @@ impl Sender {
             runs,
             count: 0,
             bytes: 0,
+            weight: 0,
             carries_watermark,
             sent: (EventTime::DAWN, WallTime::default()),
         }
@@ -57,6 +59,9 @@ impl Sender {
         run.push(from, meta, doc.text());
         self.count += 1;
         self.bytes += run.items.len() - before;
+        if self.carries_watermark {
+            self.weight += STATE_PER_RECORD + run.items.len() - before;
+        }
     }
 
     pub fn is_behind(&self, watermark: EventTime) -> bool {
@@ -93,14 +98,8 @@ impl Sender {
             }
             let (total, mut index) = (runs.len(), 0);
             for (run, number) in runs.drain(..).zip(1..) {
-                let mut value = Vec::with_capacity(run.items.len() + 64);
-                value.uint(FORMAT);
-                task.write(&mut value);
-                tag.write(&mut value);
-                value.uint(index);
-                value.int(if number == total { watermark.0 } else { EventTime::DAWN.0 });
-                value.bytes(&run.items);
-                wire::seal(&mut value);
+                let watermark = if number == total { watermark } else { EventTime::DAWN };
+                let value = Header { sender: task, tag, first: index, watermark }.encode(&run);
                 index += run.count;
                 messages.push(Message {
                     author: Author { sink: stage, origin: Origin { task, offset: None }, order: 0 },
@@ -154,6 +153,8 @@ struct Open {
 
 pub enum Next {
     Item(Name, Meta),
+    /// An item of an epoch older than all that are kept, so nothing tells whether it is a repeat.
+    Outdated(Name, Meta),
     /// The record is used up, and the task's position moves here.
     Done(NextOffset),
 }
@@ -196,13 +197,12 @@ impl Receiver {
     }
 
     pub fn open(&mut self, fetched: &Fetched, now: WallTime) -> wire::Result<()> {
-        let reader = &mut Reader::sealed(fetched.value.unwrap_or_default())?;
-        wire::check_format(reader.uint()?)?;
+        let (header, items) = Header::decode(fetched.value.unwrap_or_default())?;
         let open = Open {
-            sender: TaskId::read(reader)?,
-            at: (Tag::read(reader)?, reader.uint()?),
-            watermark: EventTime(reader.time()?),
-            items: Items::new(reader.bytes()?),
+            sender: header.sender,
+            at: (header.tag, header.first),
+            watermark: header.watermark,
+            items: Items::new(items),
             end: NextOffset(fetched.offset + 1),
         };
         self.known(open.sender, now).heard = now;
@@ -215,13 +215,18 @@ impl Receiver {
         let Some(open) = &mut self.open else { return Ok(None) };
         let known = self.senders.get_mut(&open.sender).ok_or(Unreadable::Damaged("its sender is unknown"))?;
         while let Some((from, meta, text)) = open.items.take()? {
-            let next = known.place_in(open.at.0.epoch).filter(|next| open.at >= **next);
-            open.at.1 = open.at.1.saturating_add(1);
-            if let Some(next) = next {
-                *next = open.at;
-                doc.parse_stored(text).map_err(|_| Unreadable::Damaged("a record is not JSON"))?;
-                return Ok(Some(Next::Item(from, meta)));
-            }
+            let at = open.at;
+            open.at.1 = at.1.saturating_add(1);
+            let next = match known.place_in(at.0.epoch) {
+                Some(place) if at < *place => continue,
+                Some(place) => {
+                    *place = open.at;
+                    Next::Item(from, meta)
+                }
+                None => Next::Outdated(from, meta),
+            };
+            doc.parse_stored(text).map_err(|_| Unreadable::Damaged("a record is not JSON"))?;
+            return Ok(Some(next));
         }
         known.watermark = known.watermark.max(open.watermark);
         let end = open.end;

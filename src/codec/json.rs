@@ -1,0 +1,29 @@
+//! JSON values, and the errors that say what a value is where it is not JSON.
+
+use crate::model::json::{Doc, JsonError};
+
+#[inline]
+pub fn decode(body: &[u8], doc: &mut Doc) -> Result<(), String> {
+    doc.parse(body).map_err(|error| explain(body, &error))
+}
+
+#[cold]
+fn explain(body: &[u8], error: &JsonError) -> String {
+    let starts_a_line = |at: usize| body[..at].trim_ascii_end().len() < at && body[..at].contains(&b'\n');
+    match body {
+        [] => "the value is empty, which is neither JSON nor a tombstone".into(),
+        [0, _, _, _, _, ..] => {
+            "not JSON: it starts like a schema-registry record; set `framing: confluent`".into()
+        }
+        _ if error.rest_at().is_some_and(starts_a_line) => {
+            format!("not JSON: {error}; for one event on each line, set `format: json_lines`")
+        }
+        _ => format!("not JSON: {error}"),
+    }
+}
+
+/// Replaces a JSON string with the JSON inside it. Any other value is the record already.
+pub fn unwrap_string(doc: &mut Doc) -> Result<(), String> {
+    let Some(inner) = doc.root().string().map(Vec::from) else { return Ok(()) };
+    doc.parse(&inner).map_err(|error| format!("the string does not hold JSON: {error}"))
+}
