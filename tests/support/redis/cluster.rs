@@ -2,6 +2,7 @@
 
 use redis::{FromRedisValue, RedisResult};
 
+use super::server::Tls;
 use super::{Redis, Store};
 use crate::support::{PATIENCE, eventually};
 
@@ -20,7 +21,30 @@ impl Cluster {
 
     /// With this many replicas for each shard, and extra arguments for every node.
     pub fn start_with(replicas: usize, args: &[&str]) -> Cluster {
-        let nodes: Vec<Redis> = (0..3 * (1 + replicas)).map(|_| Redis::start_cluster_node(args)).collect();
+        Cluster::form((0..3 * (1 + replicas)).map(|_| Redis::start_cluster_node(args)).collect())
+    }
+
+    /// Three primaries that also serve TLS, at [`Cluster::tls_url`].
+    pub fn start_tls() -> Cluster {
+        let node = |_| Redis::launch_cluster_node(&["--tls-cluster", "yes"], Some(Tls::trusted()));
+        let cluster = Cluster::form((0..3).map(node).collect());
+        // The test's own queries are redirected to the plain ports, which the nodes learn of later.
+        for node in &cluster.nodes {
+            eventually("a node to know every plain port", PATIENCE, || {
+                let layout = format!("{:?}", node.query::<redis::Value>(&["CLUSTER", "SLOTS"]));
+                cluster.nodes.iter().all(|other| layout.contains(&format!("({})", other.port())))
+            });
+        }
+        cluster
+    }
+
+    pub fn tls_url(&self) -> String {
+        let addresses: Vec<String> = self.nodes.iter().map(Redis::tls_address).collect();
+        format!("rediss-cluster://{}", addresses.join(","))
+    }
+
+    fn form(nodes: Vec<Redis>) -> Cluster {
+        let replicas = nodes.len() / 3 - 1;
         for (epoch, (node, [first, last])) in (1..).zip(nodes.iter().zip(SLOTS)) {
             node.run(&["CLUSTER", "ADDSLOTSRANGE", first, last]);
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &format!("{epoch}")]);
@@ -31,8 +55,8 @@ impl Cluster {
                     "CLUSTER",
                     "MEET",
                     "127.0.0.1",
-                    &other.port().to_string(),
-                    &other.second_port().to_string(),
+                    &other.peer_port().to_string(),
+                    &other.bus_port().to_string(),
                 ]);
             }
         }
@@ -122,7 +146,7 @@ impl Migration<'_> {
             self.from.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, &count.to_string()]);
         if !keys.is_empty() {
             let mut migrate = redis::cmd("MIGRATE");
-            migrate.arg("127.0.0.1").arg(self.to.port()).arg(&["", "0", "30000", "KEYS"]).arg(&keys);
+            migrate.arg("127.0.0.1").arg(self.to.peer_port()).arg(&["", "0", "30000", "KEYS"]).arg(&keys);
             migrate.exec(&mut self.from.connect().unwrap()).unwrap();
         }
         keys.len()

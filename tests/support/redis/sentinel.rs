@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use redis::{FromRedisValue, RedisResult};
 
+use super::server::{Extras, Tls};
 use super::{Redis, Store};
-use crate::support::{PATIENCE, eventually};
+use crate::support::{Certificates, PATIENCE, eventually};
 
 /// Queries go to the server that the first Sentinel calls the primary.
 pub struct Sentinel {
@@ -29,8 +30,29 @@ impl Sentinel {
         for _ in 0..replicas {
             servers.push(servers[0].start_replica());
         }
+        Sentinel::watch(servers, password, &protect(sentinel_password), || None)
+    }
 
-        let (service, port) = (Sentinel::SERVICE, servers[0].port());
+    /// A primary and one replica, which like their Sentinels also serve TLS, at [`Sentinel::tls_url`].
+    pub fn start_tls() -> Sentinel {
+        let servers = [(); 2].map(|()| Redis::start_tls(&Certificates::shared().server, false));
+        servers[1].follow(&servers[0]);
+        Sentinel::watch(servers.into(), None, &[], || Some(Tls::trusted()))
+    }
+
+    pub fn tls_url(&self) -> String {
+        let addresses: Vec<String> = self.sentinels.iter().map(Redis::tls_address).collect();
+        format!("rediss-sentinel://{}/{}", addresses.join(","), Sentinel::SERVICE)
+    }
+
+    /// Starts the Sentinels, with these arguments. `password` is that of the servers.
+    fn watch(
+        servers: Vec<Redis>,
+        password: Option<&str>,
+        args: &[&str],
+        tls: fn() -> Option<Tls>,
+    ) -> Sentinel {
+        let (service, port, replicas) = (Sentinel::SERVICE, servers[0].peer_port(), servers.len() - 1);
         let mut settings = format!(
             "sentinel monitor {service} 127.0.0.1 {port} 2\n\
              sentinel down-after-milliseconds {service} 2000\n\
@@ -39,8 +61,9 @@ impl Sentinel {
         if let Some(password) = password {
             settings += &format!("sentinel auth-pass {service} {password:?}\n");
         }
-        let args = [vec!["--sentinel"], protect(sentinel_password)].concat();
-        let sentinels: Vec<Redis> = (0..3).map(|_| Redis::launch(&settings, &args, None)).collect();
+        let args = [&["--sentinel"], args].concat();
+        let sentinels: Vec<Redis> =
+            (0..3).map(|_| Redis::launch(&settings, &args, Extras { tls: tls(), bus: None })).collect();
         for sentinel in &sentinels {
             eventually("the Sentinels to know each other and the replicas", PATIENCE, || {
                 let known: BTreeMap<String, String> = sentinel.query(&["SENTINEL", "MASTER", service]);
@@ -53,7 +76,7 @@ impl Sentinel {
     pub fn primary(&self) -> &Redis {
         let ask = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::SERVICE];
         let (_host, port): (String, u16) = self.sentinels[0].query(&ask);
-        self.servers.iter().find(|server| server.port() == port).expect("one of our servers")
+        self.servers.iter().find(|server| server.peer_port() == port).expect("one of our servers")
     }
 
     /// Orders a failover while the primary lives, and returns the new primary.

@@ -12,12 +12,44 @@ use crate::support::{Certificates, Identity, PATIENCE, Port, Process, Server, ev
 
 const SETTINGS: &str = "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command local\n";
 
+/// The ports that a server has beside its plain one, which the test's own queries use.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub tls: Option<Tls>,
+    pub bus: Option<Port>,
+}
+
+/// A port for TLS, over which the server also talks to its peers.
+pub(super) struct Tls {
+    port: Port,
+    settings: String,
+}
+
+impl Tls {
+    pub fn new(identity: &Identity, require_client_certificate: bool) -> Tls {
+        let port = Port::reserve();
+        let settings = format!(
+            "tls-port {port}\ntls-cert-file {:?}\ntls-key-file {:?}\ntls-ca-cert-file {:?}\n\
+             tls-auth-clients {}\ntls-replication yes\n",
+            identity.cert_file,
+            identity.key_file,
+            Certificates::shared().ca_file,
+            if require_client_certificate { "yes" } else { "no" },
+        );
+        Tls { port, settings }
+    }
+
+    pub fn trusted() -> Tls {
+        Tls::new(&Certificates::shared().server, false)
+    }
+}
+
 /// A server that keeps nothing on disk unless it is told to `SAVE`.
 pub struct Redis {
     process: Mutex<Process>,
     port: Port,
-    /// For TLS or the cluster bus.
-    second_port: Option<Port>,
+    tls_port: Option<Port>,
+    bus_port: Option<Port>,
     args: Vec<String>,
     folder: TempDir,
 }
@@ -29,29 +61,25 @@ impl Redis {
 
     /// With extra arguments, such as `["--timeout", "1"]`. The test's own connections follow `--requirepass`.
     pub fn start_with(args: &[&str]) -> Redis {
-        Redis::launch(SETTINGS, args, None)
+        Redis::launch(SETTINGS, args, Extras::default())
     }
 
     /// Also serves TLS, at [`Redis::tls_url`]. It trusts the authority of [`Certificates::shared`].
     pub fn start_tls(identity: &Identity, require_client_certificate: bool) -> Redis {
-        let port = Port::reserve();
-        let settings = format!(
-            "{SETTINGS}tls-port {port}\ntls-cert-file {:?}\ntls-key-file {:?}\ntls-ca-cert-file {:?}\n\
-             tls-auth-clients {}\n",
-            identity.cert_file,
-            identity.key_file,
-            Certificates::shared().ca_file,
-            if require_client_certificate { "yes" } else { "no" },
-        );
-        Redis::launch(&settings, &[], Some(port))
+        let tls = Some(Tls::new(identity, require_client_certificate));
+        Redis::launch(SETTINGS, &[], Extras { tls, bus: None })
     }
 
     /// A cluster node that knows no other and has no slots.
     pub fn start_cluster_node(args: &[&str]) -> Redis {
+        Redis::launch_cluster_node(args, None)
+    }
+
+    pub(super) fn launch_cluster_node(args: &[&str], tls: Option<Tls>) -> Redis {
         let bus = Port::reserve();
         let settings =
             format!("{SETTINGS}cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 3000\n");
-        Redis::launch(&settings, args, Some(bus))
+        Redis::launch(&settings, args, Extras { tls, bus: Some(bus) })
     }
 
     /// A new replica of this server, with the same arguments, once it has caught up.
@@ -61,13 +89,14 @@ impl Redis {
         replica
     }
 
-    pub(super) fn launch(settings: &str, args: &[&str], second_port: Option<Port>) -> Redis {
+    pub(super) fn launch(settings: &str, args: &[&str], extras: Extras) -> Redis {
         let (folder, port) = (scratch_dir(), Port::reserve());
-        fs::write(folder.path().join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{settings}"))
-            .unwrap();
+        let (tls_port, tls) = extras.tls.map(|tls| (tls.port, tls.settings)).unzip();
+        let settings = format!("bind 127.0.0.1\nport {port}\n{}{settings}", tls.unwrap_or_default());
+        fs::write(folder.path().join("redis.conf"), settings).unwrap();
         let args: Vec<String> = args.iter().map(|arg| arg.to_string()).collect();
-        let redis =
-            Redis { process: Mutex::new(spawn(&folder, &port, &args)), port, second_port, args, folder };
+        let process = Mutex::new(spawn(&folder, &port, &args));
+        let redis = Redis { process, port, tls_port, bus_port: extras.bus, args, folder };
         redis.wait_until_listening();
         redis
     }
@@ -82,11 +111,20 @@ impl Redis {
     }
 
     pub fn tls_url(&self) -> String {
-        format!("rediss://{}", self.second_port().address())
+        format!("rediss://{}", self.tls_address())
     }
 
-    pub(super) fn second_port(&self) -> &Port {
-        self.second_port.as_ref().expect("a server with TLS or a cluster bus")
+    pub fn tls_address(&self) -> String {
+        self.tls_port.as_ref().expect("a server with TLS").address()
+    }
+
+    /// The port by which other servers know this one.
+    pub(super) fn peer_port(&self) -> u16 {
+        self.tls_port.as_ref().unwrap_or(&self.port).number()
+    }
+
+    pub(super) fn bus_port(&self) -> &Port {
+        self.bus_port.as_ref().expect("a cluster node")
     }
 
     /// Kills the server if it runs, and starts it again on the same port with the data of the last `SAVE`.
@@ -102,12 +140,12 @@ impl Redis {
         if let Some(password) = primary.password() {
             self.run(&["CONFIG", "SET", "masterauth", password]);
         }
-        self.run(&["REPLICAOF", "127.0.0.1", &primary.port.to_string()]);
+        self.run(&["REPLICAOF", "127.0.0.1", &primary.peer_port().to_string()]);
         self.wait_until_synchronised();
         // The primary learns a moment later that its transfer is over, and only then streams writes.
         eventually("the primary to count its replica as online", PATIENCE, || {
             let info: String = primary.query(&["INFO", "replication", "persistence"]);
-            info.contains(&format!("port={},state=online", self.port))
+            info.contains(&format!("port={},state=online", self.peer_port()))
                 && info.contains("rdb_bgsave_in_progress:0")
         });
     }
