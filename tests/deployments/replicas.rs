@@ -45,13 +45,16 @@ fn the_outbox_is_held_until_a_replica_of_the_home_has_the_commit() {
     let replica = home.start_replica();
     let pipeline = tally.away(&home, &target.url(), "");
     let etl = pipeline.running();
+    tally.send(12);
+    tally.wait_until_exact(&etl, &target);
 
     replica.freeze();
     tally.send(1);
     let checkpoint = pipeline.checkpoint_key(&tally.topic, 0);
     let offset = || home.query::<Option<i64>>(&["HGET", &checkpoint, "offset"]);
-    etl.wait_eq("the committed offset", Some(1), offset);
-    throughout("the target to stay empty", millis(500), || target.number("applied") == 0);
+    etl.wait_eq("the committed offset", Some(5), offset);
+    etl.wait_for_stall(&["redis home", "0 of 1 replicas", &format!("{}/0", tally.topic.name)]);
+    assert_eq!(target.number("applied"), 12, "the records delivered while the replica lacks the last commit");
     replica.thaw();
 
     tally.finish(etl, &target);

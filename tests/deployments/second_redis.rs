@@ -11,7 +11,8 @@ fn totals_on_a_second_redis_are_exact_through_kills() {
     tally.crash_repeatedly(&pipeline, &target);
 
     tally.finish(pipeline.running(), &target);
-    assert!(home.keys("*").iter().all(|key| key.starts_with("etl:")), "{:?}", home.keys("*"));
+    assert!(home.exists(&pipeline.checkpoint_key(&tally.topic, 0)));
+    assert_eq!(home.keys("*"), home.keys("etl:*"));
 }
 
 #[test]

@@ -88,7 +88,8 @@ fn outlast_killed_connections(store: &impl Store, servers: &[Redis]) {
     tally.pass(500, &etl, store);
     recovers(&etl);
     etl.wait_until("every slot to be free", || {
-        listed(&etl, "pools").iter().all(|pool| pool["size"] == 1 && pool["in_use"] == 0)
+        let pools = listed(&etl, "pools");
+        !pools.is_empty() && pools.iter().all(|pool| pool["size"] == 1 && pool["in_use"] == 0)
     });
     tally.finish(etl, store);
     assert!(store.ttl("user:2000") > 0);

@@ -83,8 +83,10 @@ fn a_missed_deadline_names_its_task_and_stage_while_the_other_partitions_go_on()
 
     send_cached();
     etl.wait_eq("the other offset", 20, || entry(&etl, "tasks", "task", &tally.task(1))["offset"].take());
-    assert!(missed().all(|checkpoint| checkpoint["task"] == tally.task(0)));
-    assert!(etl.stalls().iter().all(|stall| stall["task"] == tally.task(0)));
+    for mut blamed in [missed().collect(), etl.stalls()] {
+        blamed.dedup_by_key(|entry| entry["task"].clone());
+        assert!(matches!(&blamed[..], [only] if only["task"] == tally.task(0)), "{blamed:?}");
+    }
 
     profiles.thaw();
     recovers(&etl);

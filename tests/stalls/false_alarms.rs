@@ -14,7 +14,10 @@ fn an_idle_topic_is_not_a_stall() {
     stays_ready(&etl, secs(9));
 
     assert_never_stalled(&etl);
-    assert!(listed(&etl, "checkpoints").iter().all(|checkpoint| checkpoint["outcome"] == "confirmed"));
+    let mut outcomes: Vec<Value> =
+        listed(&etl, "checkpoints").iter().map(|one| one["outcome"].clone()).collect();
+    outcomes.dedup();
+    assert_eq!(outcomes, ["confirmed"]);
     tally.send(100);
     tally.finish(etl, &redis);
 }

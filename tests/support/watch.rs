@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::{Etl, Outcome, Value, eventually_eq, millis, secs, throughout};
 
 /// How long after its timeout a stall may still be unnamed.
@@ -17,27 +19,40 @@ pub fn allowance(timeout: Duration) -> Duration {
 
 /// Waits for a stall that mentions `facts`, whose cause is already in place, and checks that it came in time.
 ///
-/// The tight bound is on the stall's own age at the last look that showed none, so a slow test cannot fail it.
+/// The tight bound is on the stall's own age, so a slow test cannot fail it: at the last look that showed none or,
+/// if the first look already showed it, at its line in the log.
 #[track_caller]
 pub fn named_within(etl: &Etl, timeout: Duration, facts: &[&str]) -> Value {
     let start = Instant::now();
     let mut last_clear = None;
     let first = etl.wait_some("a stall", allowance(timeout), || {
-        let asked = Instant::now();
+        let asked = Timestamp::now();
         let stall = etl.stalls().into_iter().next();
         if stall.is_none() {
             last_clear = Some(asked);
         }
         stall
     });
-    if let Some(last_clear) = last_clear {
-        let unnamed =
-            millis(first["for_ms"].as_u64().expect("`for_ms`")).saturating_sub(last_clear.elapsed());
-        assert!(unnamed <= timeout + PROMISE, "still unnamed after {unnamed:?}: {first}");
-    }
+    let began = Timestamp::now() - millis(first["for_ms"].as_u64().expect("`for_ms`"));
+    let unnamed_at = last_clear.unwrap_or_else(|| logged_at(etl, &first));
+    assert!(unnamed_at <= began + timeout + PROMISE, "still unnamed after {:#}: {first}", unnamed_at - began);
     let stall = etl.wait_for_stall(facts);
     assert!(start.elapsed() <= allowance(timeout), "named only after {:?}: {stall}", start.elapsed());
     stall
+}
+
+/// When the log last announced this stall or, where it has no line of its own, the one that it follows from.
+#[track_caller]
+fn logged_at(etl: &Etl, stall: &Value) -> Timestamp {
+    let field = |name: &str| stall[name].as_str().expect("a text");
+    let (cause, stage) =
+        (field("waiting_on").trim_start_matches("pool of "), format!("stage {}", field("stage")));
+    let line = etl.wait_some("the stall's line in the log", SLACK, || {
+        let lines = log_lines(etl, "stalled:").into_iter().filter(|line| line.contains(cause));
+        lines.max_by_key(|line| line.contains(&stage))
+    });
+    let time = line.split([' ', '"']).find_map(|word| word.parse().ok());
+    time.unwrap_or_else(|| panic!("expected a time in: {line}"))
 }
 
 /// The cause is gone. There is time for a doomed attempt of 1 s, the longest backoff, and connecting anew.
