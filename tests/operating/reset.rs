@@ -1,5 +1,9 @@
 //! `etl reset`
 
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+
 use super::*;
 
 /// 2025-01-01T00:00:00Z, in ms.
@@ -116,6 +120,43 @@ fn a_reset_is_refused_while_the_group_has_members() {
 
     tally.send(10);
     tally.finish(etl, &redis);
+}
+
+/// Starts `etl reset`, and waits for its question, which stands until the test writes to the pipe.
+fn ask(pipeline: &Pipeline, topic: &Topic, redis: &Redis, args: &[&str]) -> (Etl, io::PipeWriter) {
+    let (input, keyboard) = io::pipe().unwrap();
+    let mut command = Etl::command();
+    command.arg("reset").arg(pipeline.path(Pipeline::FILE)).args(args);
+    command.env("NAME", &pipeline.name).env("TOPIC", &topic.name);
+    command.env("BROKERS", &topic.brokers).env("REDIS_URL", redis.url());
+    // SAFETY: `dup2` is a bare system call, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || match libc::dup2(input.as_raw_fd(), libc::STDIN_FILENO) {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        });
+    }
+    let reset = Etl::spawn(command, b"");
+    reset.wait_for_log(&["[y/N]"]);
+    (reset, keyboard)
+}
+
+#[test]
+fn a_reset_is_refused_if_a_process_started_while_its_question_stood() {
+    let redis = Redis::start();
+    let (topic, pipeline) = stopped(&redis);
+    let forms = [["--to", "earliest"], ["--stage", "number"]];
+    let questions = forms.map(|args| ask(&pipeline, &topic, &redis, &args));
+    let etl = pipeline.running();
+
+    for (reset, mut keyboard) in questions {
+        keyboard.write_all(b"y\n").unwrap();
+        reset.finish().exits(1).mentions(&[&pipeline.name, "still has 1 running"]);
+    }
+
+    send(&topic, 4);
+    etl.wait_eq("the records", ["1:1", "2:2", "3:3", "4:4"], || redis.list("seen"));
+    etl.stop();
 }
 
 #[test]

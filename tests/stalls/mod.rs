@@ -7,6 +7,7 @@ mod false_alarms;
 mod faults;
 mod kafka;
 mod log;
+mod restoring;
 mod routes;
 mod runaways;
 mod silence;
