@@ -216,11 +216,13 @@ fn stays_small_with_large_answers(small: usize, value: &str) {
     tally.send_with(small + LARGE, |n| json!({"user": user(n)}));
 
     // In steps, so that a slow machine may take its time, and a process that grows is ended early.
-    for reached in (20..=LARGE).step_by(20) {
-        etl.wait_until("more of the large answers", || {
+    let mut written = 0;
+    while written < small + LARGE {
+        written = etl.wait_some("more records to be written", 3 * PATIENCE, || {
+            let total = redis.number("total") as usize;
             let grown = peak(&etl) - peak_before;
             assert!(grown < 256 * MIB, "the process grew by {} MiB, for 400 MiB of answers", grown / MIB);
-            redis.number("total") >= (small + reached) as i64
+            (total > written).then_some(total)
         });
     }
     tally.finish(etl, &redis);
