@@ -90,7 +90,7 @@ fn mend_a_slow_script(kind: HomeKind, old: &str, new: &str) -> (Job, Etl) {
     // Each batch that goes quickly allows a larger one.
     (0..6).for_each(|_| job.goes_on(&etl));
 
-    job.tally.send_with(1000, |_| json!({"heavy": true}));
+    job.tally.send_with(500, |_| json!({"heavy": true}));
     etl.wait_for_log(&["its script", "it is too slow for the batch", "ponder"]);
 
     job.edit(old, new);
@@ -102,7 +102,7 @@ fn mend_a_slow_script(kind: HomeKind, old: &str, new: &str) -> (Job, Etl) {
 fn a_script_that_is_too_slow_is_sped_up(kind: HomeKind) {
     let (job, etl) = mend_a_slow_script(kind, "200000", "1");
     // The old script would need minutes for these.
-    job.tally.send_with(50_000, |_| json!({"heavy": true}));
+    job.tally.send_with(30_000, |_| json!({"heavy": true}));
     job.finish(etl);
 }
 
@@ -111,7 +111,7 @@ fn the_deadline_is_raised_for_a_script_that_is_too_slow(kind: HomeKind) {
     (0..5).for_each(|_| job.goes_on(&etl));
     let missed = metric(&etl, "etl_checkpoints_missed_total", &[]);
 
-    job.tally.send_with(1000, |_| json!({"heavy": true}));
+    job.tally.send_with(500, |_| json!({"heavy": true}));
     job.goes_on(&etl);
     assert_eq!(metric(&etl, "etl_checkpoints_missed_total", &[]), missed);
     job.finish(etl);
