@@ -78,7 +78,7 @@ fn a_slot_without_a_primary_is_found_and_given_one(kind: HomeKind) {
 fn a_stuck_migration_is_finished_or_fixed(kind: HomeKind) {
     let Scene { job, target, name } = Scene::new(kind);
     let scene = Scene { job: job.set("sinks.tally.timeout=1s"), target, name };
-    let etl = scene.job.pipeline.start();
+    let etl = scene.job.start_doomed();
     let get_stuck = || {
         scene.goes_on(&etl);
         let migration = scene.cluster().begin_migration(scene.cluster().slot_of("total"));
@@ -96,9 +96,11 @@ fn a_stuck_migration_is_finished_or_fixed(kind: HomeKind) {
 
     get_stuck().finish();
 
+    // `fix` opens the slot before it has gathered the keys, and a write in between makes a second `total`.
     let _abandoned = get_stuck();
+    stop_stalled(etl);
     scene.redis_cli("fix");
-    scene.finish(etl);
+    scene.finish(scene.job.pipeline.start());
 }
 
 fn the_layout_is_granted(kind: HomeKind) {
