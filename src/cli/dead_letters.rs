@@ -6,10 +6,10 @@ use std::io::Write;
 use super::pipeline::PipelineArgs;
 use super::{confirm, counted, run};
 use crate::config::Plan;
-use crate::config::plan::{Kind, Write as Sink};
-use crate::model::dead_letter::DeadLetter;
+use crate::config::plan::SinkPlan;
+use crate::model::dead_letter::{DeadLetter, Entry};
 use crate::model::{Name, time};
-use crate::redis::Entry;
+
 use crate::runtime::admin::{Admin, Replayer};
 use crate::runtime::{Until, block_on};
 use crate::status::Status;
@@ -46,6 +46,9 @@ enum Action {
     Purge {
         #[command(flatten)]
         chosen: Chosen,
+        /// Only this entry, as `list --json` names it
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
         /// Do not ask first
         #[arg(long, short)]
         yes: bool,
@@ -70,7 +73,7 @@ impl Chosen {
 pub fn main(args: Args) -> anyhow::Result<()> {
     match args.action {
         Action::List { chosen, json, limit } => block_on(list(&chosen, json, limit.unwrap_or(usize::MAX)))?,
-        Action::Purge { chosen, yes } => block_on(purge(&chosen, yes))?,
+        Action::Purge { chosen, id, yes } => block_on(purge(&chosen, id.as_deref(), yes))?,
         Action::Replay(pipeline) => replay(pipeline),
     }
 }
@@ -113,11 +116,13 @@ fn line((id, letter): &Entry, json: bool) -> String {
     format!("{at}  stage {stage}, {origin}\n    {error}\n    {}: {payload}", resume.kind())
 }
 
-async fn purge(chosen: &Chosen, yes: bool) -> anyhow::Result<()> {
+async fn purge(chosen: &Chosen, id: Option<&str>, yes: bool) -> anyhow::Result<()> {
     let (plan, mut ids) = (chosen.pipeline.load()?, Vec::new());
     let admin = Admin::connect(&plan).await?;
     let collect = |entry: Entry| {
-        ids.extend(chosen.has(&entry).then_some(entry.0));
+        if chosen.has(&entry) && id.is_none_or(|id| id == entry.0) {
+            ids.push(entry.0);
+        }
         true
     };
     admin.each_dead_letter("+", collect).await?;
@@ -129,7 +134,7 @@ async fn purge(chosen: &Chosen, yes: bool) -> anyhow::Result<()> {
 
 fn replay(pipeline: PipelineArgs) -> anyhow::Result<()> {
     let plan = pipeline.load()?;
-    let (count, asked) = block_on(ask_for_replay(&plan))??;
+    let (count, asked) = block_on(ask_for_replay(&plan, &pipeline.words()))??;
     if let Some((last, Replayer::Caller)) = asked {
         let (own, until) = (pipeline.load()?, Until::Replayed(last));
         run::run(own, &Status::new(plan.spec.name), pipeline, until, false)?;
@@ -143,7 +148,7 @@ fn replay(pipeline: PipelineArgs) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "replayed {}{left}", counted(count, "dead letter"))?)
 }
 
-async fn ask_for_replay(plan: &Plan) -> anyhow::Result<(usize, Option<(String, Replayer)>)> {
+async fn ask_for_replay(plan: &Plan, file: &str) -> anyhow::Result<(usize, Option<(String, Replayer)>)> {
     let admin = Admin::connect(plan).await?;
     let (_, Some(last)) = admin.dead_letter_count().await? else { return Ok((0, None)) };
     let (mut count, mut stages, mut orphan) = (0, BTreeSet::new(), None);
@@ -157,7 +162,7 @@ async fn ask_for_replay(plan: &Plan) -> anyhow::Result<(usize, Option<(String, R
                     letter.stage, letter.task.topic
                 ))
             }
-            Err(why) => orphan = Some(format!("the entry {id} is unreadable: {why}")),
+            Err(why) => orphan = Some(format!("the entry {id} is unreadable: {why}. To drop it, run `etl dead-letters purge {file} --id {id}`")),
         }
         true
     };
@@ -175,17 +180,11 @@ async fn ask_for_replay(plan: &Plan) -> anyhow::Result<(usize, Option<(String, R
 }
 
 fn overwriting_sinks(plan: &Plan, stages: &BTreeSet<Name>) -> BTreeSet<Name> {
-    let replaces = |name: &str| name.contains("SET") && !name.ends_with("NX") || name == "ZADD";
+    
     let reached = stages
         .iter()
         .filter_map(|stage| plan.find(stage))
         .flat_map(|stage| plan.downstream(stage))
         .map(|id| &plan.nodes[id]);
-    let overwrites = |kind: &Kind| match kind {
-        Kind::Redis { write: Sink::Commands(commands), .. } => {
-            commands.iter().any(|command| replaces(command.name))
-        }
-        other => matches!(other, Kind::Redis { .. }),
-    };
-    reached.filter(|node| overwrites(&node.kind)).map(|node| node.name).collect()
+    reached.filter(|node| node.sink().is_some_and(SinkPlan::overwrites)).map(|node| node.name).collect()
 }

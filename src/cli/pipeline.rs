@@ -42,10 +42,14 @@ impl PipelineArgs {
         self.layers.load(&self.file)
     }
 
-    /// How to name this pipeline in a command that a message suggests. A `--set` may hold a secret.
+    /// How to name this pipeline in a command that a message suggests. A `--set` may hold a secret, so
+    /// only those that say which pipeline it is are repeated.
     pub fn words(&self) -> String {
         let overlays = self.layers.overlay.iter().map(|overlay| format!(" --overlay {}", overlay.display()));
-        [self.file.display().to_string()].into_iter().chain(overlays).collect()
+        let is_identity = |set: &&String| set.split_once('=').is_some_and(|(path, _)| ["name", "kafka.group"].contains(&path));
+        let is_plain = |set: &&String| set.chars().all(|c| c.is_ascii_alphanumeric() || "._-=".contains(c));
+        let sets = self.layers.set.iter().filter(is_identity).filter(is_plain).map(|set| format!(" --set {set}"));
+        [self.file.display().to_string()].into_iter().chain(overlays).chain(sets).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::confirm;
 use super::pipeline::PipelineArgs;
-use crate::config::plan::{Kind, Write as Sink};
+
 use crate::config::spec::Start;
 use crate::runtime::admin::{Admin, Reset};
 use crate::runtime::block_on;
@@ -36,30 +36,11 @@ pub struct Args {
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
     let plan = args.pipeline.load()?;
-    let name = plan.spec.name;
-    let (reset, question) = match (args.to, args.stage.clone().unwrap_or_default()) {
-        (Some(start), _) => {
-            (Reset::To(start), format!("Move {name} to {start}, and clear all of its state?"))
-        }
-        (None, stage) => {
-            (Reset::Stage(stage.clone()), format!("Clear the state of stage {stage} in {name}?"))
-        }
-    };
+    let reset = args.to.map_or_else(|| Reset::Stage(args.stage.clone().unwrap_or_default()), Reset::To);
     block_on(async {
         let admin = Admin::connect(&plan).await?;
-        admin.check_reset(args.force).await?;
-        let adds_up =
-            |kind: &Kind| matches!(kind, Kind::Kafka(_) | Kind::Redis { write: Sink::Commands(_), .. });
-        for sink in plan
-            .nodes
-            .iter()
-            .filter(|node| adds_up(&node.kind) && args.to.is_some_and(|to| to != Start::Latest))
-        {
-            eprintln!(
-                "warning: sink {} keeps what it has written, so reading records a second time will double them",
-                sink.name
-            );
-        }
+        let consequences = admin.consequences(&admin.check_reset(args.force).await?, &reset).await?;
+        consequences.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         if let Some(stage) = args
             .stage
             .as_ref()
@@ -69,9 +50,11 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
                 "warning: the file has no keyed stage named {stage}; only what an earlier one of that name left is cleared"
             );
         }
-        confirm(&question, args.yes)?;
+        confirm(&consequences.question, args.yes)?;
         // A process may have started while the question stood.
         let topics = admin.check_reset(args.force).await?;
-        Ok(writeln!(std::io::stdout(), "{}", admin.reset(&topics, &reset).await?)?)
+        let done = admin.reset(&topics, &reset).await?;
+        admin.remove_markers().await.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(writeln!(std::io::stdout(), "{done}")?)
     })?
 }

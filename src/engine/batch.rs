@@ -4,12 +4,13 @@ use super::{Engine, Input, State, Stop};
 use crate::config::plan::NodeId;
 use crate::config::spec::OnError;
 use crate::model::checkpoint::{CLOCK_FIELD, Progress, Rest};
-use crate::model::commands::Commands;
+
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Effects;
 use crate::model::outbox::Tag;
 use crate::model::time::millis;
+use crate::model::writes::{Part, Writes};
 use crate::model::{NextOffset, WallTime};
 
 /// One commit: outputs and the progress that they bring, which take effect together or not at all.
@@ -66,12 +67,17 @@ impl Engine {
     /// Whether a longer batch would cost less for each record, and not only come later.
     pub fn gains_by_waiting(&self) -> bool {
         let load = self.load();
-        self.effects.redis.iter().any(Commands::coalesces) || load.rekeyed + load.entries > 0
+        let coalesces = |part: &Part| matches!(&part.writes, Writes::Redis(commands) if commands.coalesces());
+        self.effects.parts.iter().any(coalesces) || load.rekeyed + load.entries > 0
     }
 
     /// Makes room in a batch that has replaced most of its own writes.
     pub fn compact(&mut self) {
-        self.effects.redis.iter_mut().for_each(Commands::compact);
+        for part in &mut self.effects.parts {
+            if let Writes::Redis(commands) = &mut part.writes {
+                commands.compact();
+            }
+        }
     }
 
     fn broadcast_time(&self, id: NodeId) -> Option<WallTime> {
@@ -128,7 +134,8 @@ impl Engine {
             if let State::Remote(sender) = &mut self.slots[id].state {
                 let messages =
                     sender.cut(self.setup.plan.nodes[id].name, self.task, tag, watermark, broadcast);
-                messages.into_iter().for_each(|message| self.effects.send(message));
+                let part = self.effects.parts[self.slots[id].part].writes.messages();
+                messages.into_iter().for_each(|message| part.push(message));
             }
         }
         for id in &self.keyed {
@@ -148,9 +155,9 @@ impl Engine {
         Batch { effects: self.effects.take(), progress }
     }
 
-    /// Takes note of an output that its target rejected. Unless the commit script has already `buried`
-    /// it, its dead letter goes in the next commit.
-    pub fn rejected(&mut self, letter: DeadLetter, buried: bool) {
+    /// Takes note of an output that its target rejected. Unless the commit script has already stored
+    /// its dead letter, that goes in the next commit.
+    pub fn rejected(&mut self, letter: DeadLetter, is_stored: bool) {
         let plan = &self.setup.plan;
         let found = plan.find(&letter.stage).map(|id| (&mut self.slots[id], plan.nodes[id].on_error));
         if let Some((slot, on_error)) = found {
@@ -167,8 +174,8 @@ impl Engine {
                 });
             }
         }
-        if !buried {
-            self.effects.bury(letter);
+        if !is_stored {
+            self.effects.add_dead_letter(letter);
         }
     }
 

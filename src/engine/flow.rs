@@ -2,7 +2,7 @@
 
 use super::script::{Call, Function, Outcome, RecordError};
 use super::window::{Added, Fold};
-use super::{Engine, Setup, State, Stop, sink};
+use super::{Engine, Setup, Slot, State, Stop, sink};
 use crate::config::plan::{Kind, NodeId};
 use crate::config::spec::{Clock, OnError};
 use crate::model::counts::Dropped;
@@ -72,14 +72,13 @@ impl Engine {
     /// Runs a node on a record that has the node's key, if it needs one.
     pub(super) fn run(&mut self, setup: &Setup, id: NodeId, from: Name, record: Record) {
         let node = &setup.plan.nodes[id];
-        let counts = &mut self.slots[id].counts;
+        let Slot { counts, part, .. } = &mut self.slots[id];
         counts.input += 1;
         let done = match &node.kind {
-            Kind::Redis { connection, write } => {
+            Kind::Sink(plan) => {
                 let author = self.effects.author(node.name, record.meta.origin);
-                sink::write_redis(write, record, author, &mut self.effects.redis[*connection], counts)
+                sink::render(plan, record, author, &mut self.effects.parts[*part].writes, counts)
             }
-            Kind::Kafka(spec) => sink::write_kafka(spec, node.name, record, &mut self.effects, counts),
             Kind::Window(_) if record.meta.deletion => return counts.drop(Dropped::Deletion),
             Kind::Window(_) => return self.run_window(setup, id, from, record),
             Kind::Lua { clock, .. } if !record.meta.deletion => {
@@ -276,13 +275,13 @@ impl Engine {
                 slot.streak += usize::from(!is_key_full);
                 let streak = slot.streak;
                 self.check_streak(node.name, streak);
-                self.effects.bury(failed().into_letter(node.name, self.task, error));
+                self.effects.add_dead_letter(failed().into_letter(node.name, self.task, error));
             }
         }
     }
 
     pub(super) fn check_streak(&mut self, stage: Name, count: usize) {
-        if count >= self.setup.plan.spec.dead_letters.max_consecutive.0 && self.stop.is_none() {
+        if count >= self.setup.plan.spec.dead_letters.max_consecutive.0 && self.stop.is_none() && self.stops_at_streaks {
             self.stop = Some(Stop::Streak { stage, count });
         }
     }

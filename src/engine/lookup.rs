@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 
-use crate::config::plan::{Lookup, Read};
+use crate::config::plan::Lookup;
 use crate::config::spec::{self, LookupFormat, OnMiss};
 use crate::model::json::{Doc, Kind};
 use crate::model::lookup::{Found, Query};
@@ -21,11 +21,11 @@ pub fn query(lookup: &Lookup, record: Record, buffer: &mut Vec<u8>) -> Result<Qu
     if record.doc.root().kind() != Kind::Map {
         return Err(format!("the record is {}, so it cannot take a field", record.doc.root().type_name()));
     }
-    let mut render = |template: &Template| {
+    let render = |template: &Template| {
         buffer.clear();
         template.render(record, buffer).map(|()| Key::from_slice(buffer))
     };
-    Ok(Query { argument: lookup.argument.as_ref().map(&mut render).transpose()?, key: render(&lookup.key)? })
+    lookup.query.iter().map(render).collect::<Result<_, _>>().map(Query)
 }
 
 /// Writes `record` with the answer in it to `out`, and tells whether it goes on.
@@ -37,14 +37,14 @@ pub fn apply(
     parsed: &mut Doc,
     out: &mut Doc,
 ) -> Result<bool, String> {
-    let key = || String::from_utf8_lossy(&query.key);
+    let key = || String::from_utf8_lossy(query.key());
     parsed.clear();
     let too_large = |bytes| {
         let (size, limit) = (show_size(bytes), lookup.spec.max_answer);
         Err(format!("the answer at `{}` has {size}, more than max_answer ({limit})", key()))
     };
     match (found, lookup.spec.on_miss) {
-        (Found::Nothing, OnMiss::Keep) if lookup.read == Read::Sismember => parsed.boolean(false),
+        (Found::Nothing, OnMiss::Keep) if lookup.kind.is_a_test() => parsed.boolean(false),
         (Found::Nothing, OnMiss::Keep) => {}
         (Found::Nothing, OnMiss::Drop) => return Ok(false),
         (Found::Nothing, OnMiss::Error) => return Err(format!("nothing was found at `{}`", key())),
@@ -106,7 +106,7 @@ impl Cache {
             Found::Hash(fields) => Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect()),
             other => other.clone(),
         };
-        let size = found.bytes() + query.key.len();
+        let size = found.bytes() + query.key().len();
         self.bytes += size;
         self.answers.insert(query.clone(), found);
         self.by_age.push_back((WallTime(now.0 + millis(spec.ttl.0)), query.clone(), size));

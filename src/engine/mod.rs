@@ -31,8 +31,12 @@ pub use due::Firing;
 pub use phases::Work;
 pub use window::window_start;
 
+pub use crate::codec::{Schema, SchemaId};
+
+use crate::codec::Schemas;
 use crate::config::Plan;
-use crate::config::plan::{Kind, NodeId};
+use crate::config::plan::{Kind, NodeId, UnknownTopic};
+use crate::model::writes::{KAFKA, Part, Writes};
 use crate::model::checkpoint::Changes;
 use crate::model::counts::{Counts, Held};
 use crate::model::dead_letter::{Extent, Failed};
@@ -49,6 +53,7 @@ pub struct Setup {
     /// By node.
     scripts: Vec<Option<Box<dyn Script>>>,
     caches: Vec<RefCell<lookup::Cache>>,
+    schemas: RefCell<Schemas>,
     /// The buffers of records that have waited for lookups, for the next to use.
     spare_docs: RefCell<Vec<Doc>>,
     /// Nanoseconds from any fixed moment, used only to say where time went.
@@ -58,7 +63,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(plan: Arc<Plan>, scripts: Vec<Option<Box<dyn Script>>>, stopwatch: fn() -> u64) -> Rc<Self> {
         let caches = plan.nodes.iter().map(|_| RefCell::default()).collect();
-        Rc::new(Self { plan, scripts, caches, spare_docs: RefCell::default(), stopwatch })
+        Rc::new(Self { plan, scripts, caches, schemas: RefCell::default(), spare_docs: RefCell::default(), stopwatch })
     }
 }
 
@@ -82,6 +87,8 @@ pub enum Stop {
 #[derive(Default)]
 struct Slot {
     phase: usize,
+    /// For a sink, or a stage that runs elsewhere: the part of the effects that its writes go in.
+    part: usize,
     state: State,
     outcome: Outcome,
     counts: Counts,
@@ -131,16 +138,17 @@ pub struct Engine {
     trimmed: Doc,
     key_buffer: Vec<u8>,
     stop: Option<Stop>,
+    stops_at_streaks: bool,
     warnings: warnings::Warnings,
     firing: Option<Firing>,
     firing_runs: u64,
 }
 
 impl Engine {
-    /// `task.topic` must be one of the plan's topics. Stored state goes in through [`Self::restore`].
-    pub fn new(setup: Rc<Setup>, task: TaskId, partitions: &Partitions, now: WallTime) -> Self {
+    /// Stored state goes in through [`Self::restore`].
+    pub fn new(setup: Rc<Setup>, task: TaskId, partitions: &Partitions, now: WallTime) -> Result<Self, UnknownTopic> {
         let plan = &setup.plan;
-        let entry = plan.entry(task.topic);
+        let entry = plan.entry(task.topic)?;
         let local = plan.local_nodes(entry);
         let mut slots: Vec<_> = plan.nodes.iter().map(|_| Slot::default()).collect();
         let keyed: Vec<_> = local.iter().copied().filter(|id| plan.nodes[*id].keying.is_some()).collect();
@@ -152,6 +160,12 @@ impl Engine {
                 _ => State::None,
             };
         }
+        let mut effects = Effects::default();
+        for id in &local {
+            if let Some(sink) = plan.nodes[*id].sink() {
+                slots[*id].part = effects.place_of(sink.empty_part());
+            }
+        }
         let remote: BTreeSet<_> =
             local.iter().flat_map(|id| plan.nodes[*id].readers()).filter(|id| !local.contains(id)).collect();
         for id in &remote {
@@ -162,6 +176,7 @@ impl Engine {
                 plan.needs_watermark(*id),
             );
             slots[*id].state = State::Remote(sender.into());
+            slots[*id].part = effects.place_of(Part { target: KAFKA, writes: Writes::Rekey(Default::default()) });
         }
         let input = match plan.nodes[entry].source() {
             Some(source) => Input::Source(watermark::PartitionClock::new(source, now)),
@@ -170,7 +185,7 @@ impl Engine {
         let mut engine = Self {
             phases: phases::Phases::new(plan, &local, &mut slots),
             needs_watermark: plan.needs_watermark(entry),
-            effects: Effects::new(plan.spec.redis.0.len()),
+            effects,
             lap: (setup.stopwatch)(),
             setup,
             task,
@@ -188,12 +203,35 @@ impl Engine {
             trimmed: Doc::default(),
             key_buffer: Vec::new(),
             stop: None,
+            stops_at_streaks: true,
             warnings: warnings::Warnings::default(),
             firing: None,
             firing_runs: 0,
         };
         engine.expect_senders(partitions);
-        engine
+        Ok(engine)
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.setup.plan
+    }
+
+    pub fn task(&self) -> TaskId {
+        self.task
+    }
+
+    /// The node at which the task's records start.
+    pub fn entry(&self) -> NodeId {
+        self.entry
+    }
+
+    /// Lets any number of dead letters follow one another, where a person is there to read them.
+    pub fn go_on_through_streaks(&mut self) {
+        self.stops_at_streaks = false;
+    }
+
+    pub fn learn_schema(&mut self, id: SchemaId, schema: Schema) {
+        self.setup.schemas.borrow_mut().insert(id, schema);
     }
 
     /// Sets the wall clock, which never goes back, and stands still while records wait for lookups.
@@ -219,13 +257,14 @@ impl Engine {
     }
 
     /// Takes the next record of the task's partition. Call it only when [`Self::work`] is idle.
-    pub fn accept(&mut self, fetched: &Fetched) {
+    /// An error names the schema that is needed first, and the record must then be offered again.
+    pub fn accept(&mut self, fetched: &Fetched) -> Result<(), SchemaId> {
         let setup = self.setup.clone();
         self.allowance = script::Allowance::default();
         match &mut self.input {
             Input::Source(clock) => {
                 clock.heard(self.now);
-                self.read_source(&setup, fetched, Extent::Whole);
+                self.read_source(&setup, fetched, Extent::Whole)?;
                 self.position = NextOffset(fetched.offset + 1);
             }
             Input::Rekeyed(receiver) => match receiver.open(fetched, self.now) {
@@ -239,6 +278,7 @@ impl Engine {
                 }
             },
         }
+        Ok(())
     }
 
     /// Whether the record carries only a sender's watermark, which can free state and never adds any.

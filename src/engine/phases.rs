@@ -121,9 +121,15 @@ impl Engine {
         self.phases.flushing = self.is_mid_batch();
     }
 
-    /// Gathers at most this many records, within `capacity`, before their lookups go out.
-    pub fn limit_lookups(&mut self, records: usize) {
+    /// Gathers at most this many records, within `capacity`, before their lookups go out. Gives the limit.
+    pub fn limit_lookups(&mut self, records: usize) -> usize {
         self.phases.limit = records.clamp(1, self.phases.capacity);
+        self.phases.limit
+    }
+
+    /// The bytes of the records that wait for lookups.
+    pub fn parked_bytes(&self) -> usize {
+        self.phases.parked.1
     }
 
     /// While set, processing-time timers wait: the backlog may yet cancel them.

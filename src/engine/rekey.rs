@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::commands::Author;
-use crate::model::effects::Message;
+use crate::model::message::Message;
 use crate::model::json::Doc;
 use crate::model::outbox::{EPOCHS_KEPT, Epoch, Tag};
 use crate::model::record::{Fetched, Headers};

@@ -2,10 +2,11 @@
 
 use super::script::{Allowance, Function};
 use super::window::Fold;
-use super::{Engine, Setup, State};
+use super::{Engine, Setup, State, sink};
+use crate::codec::SchemaId;
 use crate::config::plan::{Kind, NodeId};
 use crate::model::dead_letter::{DeadLetter, Failed, Resume};
-use crate::model::effects::Message;
+
 use crate::model::json::{Doc, Value};
 use crate::model::record::{Fetched, Record};
 use crate::model::{EventTime, Meta, Name};
@@ -13,27 +14,28 @@ use crate::model::{EventTime, Meta, Name};
 impl Engine {
     /// Runs the dead letter, and removes its stream entry `id` in the same commit. If it fails again,
     /// it becomes a new one. Call it only when [`Self::work`] is idle.
-    pub fn replay(&mut self, id: String, letter: DeadLetter) {
+    /// An error names the schema that is needed first, and nothing has been done.
+    pub fn replay(&mut self, id: &str, letter: &DeadLetter) -> Result<(), SchemaId> {
         let setup = self.setup.clone();
         self.allowance = Allowance::default();
-        self.effects.replayed.push(id);
         let is_here =
             |node: &NodeId| setup.plan.local_nodes(self.entry).contains(node) || self.remote.contains(node);
         let resumed = setup.plan.find(&letter.stage).filter(is_here).and_then(|node| {
             // Old failures, failing again, say nothing about the records now arriving.
             self.slots[node].streak = 0;
-            self.resume_letter(&setup, node, &letter)
+            self.resume_letter(&setup, node, letter)
         });
-        if resumed.is_none() {
+        if resumed.transpose()?.is_none() {
             const NOTE: &str = "not replayed, since the pipeline no longer has this stage as it was: ";
-            self.effects.bury(DeadLetter {
-                error: format!("{NOTE}{}", letter.error.trim_start_matches(NOTE)),
-                ..letter
-            });
+            let error = format!("{NOTE}{}", letter.error.trim_start_matches(NOTE));
+            self.effects.add_dead_letter(DeadLetter { error, ..letter.clone() });
         }
+        self.effects.replayed.push(id.into());
+        Ok(())
     }
 
-    fn resume_letter(&mut self, setup: &Setup, id: NodeId, letter: &DeadLetter) -> Option<()> {
+    /// Gives `None` if the letter does not fit the node.
+    fn resume_letter(&mut self, setup: &Setup, id: NodeId, letter: &DeadLetter) -> Option<Result<(), SchemaId>> {
         let node = &setup.plan.nodes[id];
         let failed = || Failed {
             origin: letter.origin,
@@ -46,17 +48,9 @@ impl Engine {
             (Resume::Source { key, tombstone, timestamp, headers, extent }, Kind::Source(_)) => {
                 let value = (!tombstone).then_some(&letter.payload[..]);
                 let offset = letter.origin.offset?;
-                self.read_source(
-                    setup,
-                    &Fetched {
-                        offset,
-                        timestamp: *timestamp,
-                        key: key.as_deref(),
-                        value,
-                        headers: headers.clone(),
-                    },
-                    *extent,
-                );
+                let fetched =
+                    Fetched { offset, timestamp: *timestamp, key: key.as_deref(), value, headers: headers.clone() };
+                return Some(self.read_source(setup, &fetched, *extent));
             }
             (Resume::Record { from, meta, has_stage_key }, _) if is_json => {
                 let record = Record { doc: &doc, meta };
@@ -95,31 +89,12 @@ impl Engine {
                 )?;
                 self.emit_results(setup, id, key, EventTime(end - 1));
             }
-            (Resume::Command, Kind::Redis { connection, .. }) if is_json => {
+            (_, Kind::Sink(plan)) => {
                 let author = self.effects.author(node.name, letter.origin);
-                let commands = &mut self.effects.redis[*connection];
-                for (index, command) in doc.root().items().enumerate() {
-                    let mut words = command.items().filter_map(Value::string);
-                    commands.begin(&words.next().unwrap_or_default(), author, index > 0);
-                    words.for_each(|word| commands.word(&word));
-                }
-                commands.keep().ok()?;
-            }
-            (Resume::Message { topic, key, tombstone, headers }, Kind::Kafka(_)) => {
-                let author = self.effects.author(node.name, letter.origin);
-                let (key, value) =
-                    (key.as_deref().map(Vec::from), (!tombstone).then(|| letter.payload.clone()));
-                self.effects.send(Message {
-                    author,
-                    topic: *topic,
-                    partition: None,
-                    key,
-                    value,
-                    headers: headers.clone(),
-                });
+                sink::repeat(plan, letter, author, &mut self.effects.parts[self.slots[id].part].writes)?;
             }
             _ => return None,
         }
-        Some(())
+        Some(Ok(()))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::script::MAX_EMITS;
 use super::{Engine, Input, Setup};
-use crate::codec::{Decoded, Decoder, event_time};
+use crate::codec::{Body, Decoded, Decoder, SchemaId, Unopened, event_time};
 use crate::config::spec::{EventTimeSpec, Source, Tombstones};
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::{Extent, Failed};
@@ -28,14 +28,19 @@ fn check_count(count: usize) -> Result<(), String> {
 
 impl Engine {
     /// `extent` is how much of the original value `fetched` holds, which in a replay may be a part.
+    /// An error names the schema that is needed first, and nothing has been done.
     #[inline]
-    pub(super) fn read_source(&mut self, setup: &Setup, fetched: &Fetched, extent: Extent) {
-        let Some(source) = setup.plan.nodes[self.entry].source() else { return };
+    pub(super) fn read_source(&mut self, setup: &Setup, fetched: &Fetched, extent: Extent) -> Result<(), SchemaId> {
+        let Some(source) = setup.plan.nodes[self.entry].source() else { return Ok(()) };
         let (reading, mut doc) = (Reading { setup, source, fetched }, std::mem::take(&mut self.scratch));
         let read = match (fetched.value, extent) {
             (None, _) => self.read_tombstone(reading, &mut doc),
-            (Some(value), Extent::Whole) => self.read_value(reading, value, &mut doc),
-            (Some(line), Extent::Line) => self.read_body(reading, line, &mut doc),
+            (Some(value), Extent::Whole) => match Decoder::of(source).open(value, &setup.schemas.borrow()) {
+                Ok(body) => self.read_value(reading, &body, &mut doc),
+                Err(Unopened::Bad(why)) => Err(why),
+                Err(Unopened::Lacks(id)) => return Err(id),
+            },
+            (Some(line), Extent::Line) => self.read_body(reading, &Body { bytes: line, schema: None }, &mut doc),
             (Some(item), Extent::Item) => match doc.parse_stored(item) {
                 Ok(()) => self.send_on(reading, &doc, false),
                 Err(error) => Err(format!("not JSON: {error}")),
@@ -45,16 +50,15 @@ impl Engine {
             self.fail_part(reading, error, extent, fetched.value.unwrap_or_default());
         }
         self.scratch = doc;
+        Ok(())
     }
 
     #[inline]
-    fn read_value(&mut self, reading: Reading, value: &[u8], doc: &mut Doc) -> Result<(), String> {
-        let decoder = Decoder::of(reading.source);
-        let body = decoder.body(value)?;
-        let Some(lines) = decoder.lines(body) else { return self.read_body(reading, body, doc) };
+    fn read_value(&mut self, reading: Reading, body: &Body, doc: &mut Doc) -> Result<(), String> {
+        let Some(lines) = Decoder::of(reading.source).lines(body.bytes) else { return self.read_body(reading, body, doc) };
         check_count(lines.clone().count())?;
         for line in lines {
-            if let Err(error) = self.read_body(reading, line, doc) {
+            if let Err(error) = self.read_body(reading, &Body { bytes: line, schema: body.schema.clone() }, doc) {
                 self.fail_part(reading, error, Extent::Line, line);
             }
         }
@@ -62,7 +66,7 @@ impl Engine {
     }
 
     #[inline]
-    fn read_body(&mut self, reading: Reading, body: &[u8], doc: &mut Doc) -> Result<(), String> {
+    fn read_body(&mut self, reading: Reading, body: &Body, doc: &mut Doc) -> Result<(), String> {
         match (Decoder::of(reading.source).decode(body, doc)?, &reading.source.split) {
             (Decoded::Tombstone, _) => self.read_tombstone(reading, doc),
             (Decoded::Record, None) => self.send_on(reading, doc, false),

@@ -1,5 +1,7 @@
 //! The read-only routes. They have a thread of their own, so they answer while all else is stuck.
 
+mod connections;
+
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -31,8 +33,11 @@ pub fn serve(listen: Option<SocketAddr>, status: Arc<Status>) -> io::Result<Sock
     let address = listener.local_addr()?;
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let serve = async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes(status)).await };
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(serve))?;
+    let listener = {
+        let _entered = runtime.enter();
+        tokio::net::TcpListener::from_std(listener)?
+    };
+    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(connections::serve(listener, routes(status))))?;
     Ok(address)
 }
 

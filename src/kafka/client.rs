@@ -95,7 +95,7 @@ pub struct Health {
 impl Health {
     pub fn new(spec: &spec::Kafka) -> Arc<Self> {
         let (what, limit) =
-            (format!("kafka ({})", spec.bootstrap()).into(), Limit::new(spec.timeout.0, "kafka.timeout"));
+            (spec.label().into(), Limit::new(spec.timeout.0, "kafka.timeout"));
         Arc::new(Self { what, limit, cause: Mutex::default(), refusal: watch::Sender::default() })
     }
 

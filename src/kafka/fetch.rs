@@ -3,6 +3,8 @@
 //! This uses librdkafka's C calls: they take records in batches, without an allocation for each, and
 //! they give the offset of a partition's end, which is how a task gets past transaction markers.
 
+#![allow(unsafe_code, reason = "records are taken through librdkafka's C calls")]
+
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use tokio::sync::Notify;
 
 use super::client::{self, Health, Plain, describe};
 use crate::config::spec;
+use crate::model::fetch::{Event, Records};
 use crate::model::record::{Fetched, Headers};
 use crate::model::{NextOffset, TaskId};
 
@@ -58,6 +61,7 @@ impl Fetcher {
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
+            ("check.crcs", "true"),
             ("queued.max.messages.kbytes", &ahead_kb),
             ("max.partition.fetch.bytes", &fetch),
             // One unread record keeps its whole response in memory.
@@ -124,6 +128,8 @@ impl Fetcher {
             taken: 0,
             next: from,
             window: (Instant::now(), 0),
+            damage: None,
+            must_refetch: false,
             wake,
         };
         let mut list = TopicPartitionList::new();
@@ -135,20 +141,14 @@ impl Fetcher {
     }
 }
 
+/// # Safety
+/// `wake` must point to a live `Notify`.
 unsafe extern "C" fn on_ready(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
     // SAFETY: see `Fetcher::open`.
     unsafe { &*wake.cast::<Notify>() }.notify_one();
 }
 
-pub enum Event<'a> {
-    Record(Fetched<'a>),
-    /// There is nothing before this offset that has not been given.
-    End(NextOffset),
-    /// The next offset is not in the log, and fetching has stopped.
-    OutOfRange,
-    /// The library goes on trying.
-    Trouble(String),
-}
+
 
 pub struct Reader {
     fetcher: Arc<Fetcher>,
@@ -161,6 +161,10 @@ pub struct Reader {
     next: NextOffset,
     /// Since when records have been counted, and how many.
     window: (Instant, usize),
+    /// Where the last batch that could not be read starts, and how often that has happened.
+    damage: Option<(i64, u32)>,
+    /// What has been fetched must not be used.
+    must_refetch: bool,
     wake: Arc<Notify>,
 }
 
@@ -168,22 +172,45 @@ pub struct Reader {
 unsafe impl Send for Reader {}
 
 impl Reader {
-    /// Moves the partition to the client that suits it. Call it now and then.
+    /// Moves the partition to the client that suits it, or fetches it afresh. Call it before every sleep.
     pub fn keep_pace(&mut self, is_behind: bool) -> Result<(), String> {
         let (was_busy, has_window_ended) =
             (Arc::ptr_eq(&self.consumer, &self.fetcher.busy), self.window.0.elapsed() >= PACE_WINDOW);
         let is_busy = is_behind || self.window.1 >= if was_busy { QUIET_RECORDS } else { BUSY_RECORDS };
-        if is_busy != was_busy && (is_busy || has_window_ended) {
-            *self = self.fetcher.open(self.task, self.next, self.wake.clone(), is_busy)?;
+        if self.must_refetch || is_busy != was_busy && (is_busy || has_window_ended) {
+            let mut moved = self.fetcher.open(self.task, self.next, self.wake.clone(), !was_busy)?;
+            moved.damage = self.damage;
+            *self = moved;
         } else if has_window_ended || is_behind {
             self.window = (Instant::now(), 0);
         }
         Ok(())
     }
 
-    /// Never blocks.
+    /// The library skips a batch that it cannot read. The network may have damaged it, so it is fetched once
+    /// more first. If nothing follows it, the library asks for it for ever, so it is then stepped through.
+    #[cold]
+    fn damaged(&mut self, offset: i64, why: String) -> Event<'static> {
+        let times = self.damage.filter(|(known, _)| *known == offset).map_or(1, |(_, times)| times + 1);
+        self.damage = Some((offset, times));
+        self.must_refetch = times != 2;
+        match times {
+            1 => Event::Trouble(why),
+            2 => Event::Damaged { offset, why },
+            _ => {
+                self.next.0 = self.next.0.max(offset) + 1;
+                Event::End(self.next)
+            }
+        }
+    }
+}
+
+impl Records for Reader {
     #[inline]
-    pub fn next(&mut self) -> Option<Event<'_>> {
+    fn next(&mut self) -> Option<Event<'_>> {
+        if self.must_refetch {
+            return None;
+        }
         if self.taken == self.batch.len() {
             self.refill();
         }
@@ -206,27 +233,33 @@ impl Reader {
                     headers: headers(message),
                 }));
             }
+            let why = || CStr::from_ptr(sys::rd_kafka_message_errstr(message)).to_string_lossy().into_owned();
             Some(match Code::from(fields.err) {
                 Code::PartitionEOF => {
                     self.next.0 = self.next.0.max(fields.offset);
                     Event::End(NextOffset(fields.offset))
                 }
                 Code::AutoOffsetReset | Code::LogTruncation | Code::OffsetOutOfRange => Event::OutOfRange,
-                _ => Event::Trouble(
-                    CStr::from_ptr(sys::rd_kafka_message_errstr(message)).to_string_lossy().into(),
-                ),
+                Code::BadMessage | Code::BadCompression | Code::NotImplemented if fields.offset >= 0 => {
+                    self.damaged(fields.offset, why())
+                }
+                _ => Event::Trouble(why()),
             })
         }
     }
 
-    /// Has [`Self::next`] give the record that it has just given, at `offset`, again.
-    pub fn put_back(&mut self, offset: i64) {
+    fn put_back(&mut self, offset: i64) {
         (self.taken, self.next) = (self.taken - 1, NextOffset(offset));
     }
+}
+
+impl Reader {
 
     fn release(&mut self) {
-        // SAFETY: each message came from the queue, and is destroyed once.
-        self.batch.drain(..).for_each(|message| unsafe { sys::rd_kafka_message_destroy(message) });
+        for message in self.batch.drain(..) {
+            // SAFETY: each message came from the queue, and is destroyed once.
+            unsafe { sys::rd_kafka_message_destroy(message) };
+        }
         self.taken = 0;
     }
 
@@ -249,6 +282,7 @@ impl Reader {
 #[inline]
 unsafe fn headers(message: *mut sys::rd_kafka_message_t) -> Headers {
     let mut list = null_mut();
+    // SAFETY: the headers belong to the message, and are copied here.
     unsafe {
         if sys::rd_kafka_message_headers(message, &mut list) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
             return Headers::default();

@@ -1,5 +1,7 @@
 //! Membership of the consumer group, and the group's offsets.
 
+#![allow(unsafe_code, reason = "the library's accessor panics on an offset's metadata that is not text")]
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::{mpsc, oneshot};
@@ -35,8 +38,15 @@ pub enum Rebalance {
 
 pub struct GroupOffset {
     pub position: NextOffset,
-    /// Whether this very pipeline committed it.
-    pub is_ours: bool,
+    pub writer: Writer,
+}
+
+/// Who committed an offset.
+#[derive(PartialEq)]
+pub enum Writer {
+    ThisPipeline,
+    OtherPipeline(String),
+    OtherTool,
 }
 
 pub(super) struct Context {
@@ -183,25 +193,43 @@ impl Kafka {
         wait.within(&self.health.what, self.health.limit, left).await.map(drop)
     }
 
-    pub async fn group_offset(&self, wait: &Wait, task: TaskId) -> Result<Option<GroupOffset>, Trouble> {
-        let (consumer, mark) = (self.consumer.clone(), self.mark.clone());
+    /// The offsets of these partitions, in their order.
+    pub async fn group_offsets(&self, wait: &Wait, tasks: Vec<TaskId>) -> Result<Vec<Option<GroupOffset>>, Trouble> {
+        let (consumer, own_mark) = (self.consumer.clone(), self.mark.clone());
         let ask = move |timeout| {
             let mut list = TopicPartitionList::new();
-            list.add_partition(&task.topic, task.partition);
+            for task in &tasks {
+                list.add_partition(&task.topic, task.partition);
+            }
             let list = consumer.committed_offsets(list, timeout)?;
-            let Some(item) = list.find_partition(&task.topic, task.partition) else { return Ok(None) };
-            item.error()?;
-            let Offset::Offset(offset) = item.offset() else { return Ok(None) };
-            // Another tool's metadata need not be text, and the library's accessor panics on that.
-            // SAFETY: the list is alive and has this one element, whose metadata has the length given.
-            let is_ours = unsafe {
-                let item = &*(*list.ptr()).elems;
-                item.metadata_size == mark.len()
-                    && std::slice::from_raw_parts(item.metadata.cast::<u8>(), mark.len()) == mark.as_bytes()
+            let read = |(index, item): (usize, &TopicPartitionListElem)| {
+                item.error()?;
+                let Offset::Offset(offset) = item.offset() else { return Ok(None) };
+                let mark = metadata(&list, index);
+                let writer = match mark.strip_prefix(MARK) {
+                    Some(_) if mark == own_mark => Writer::ThisPipeline,
+                    Some(other) => Writer::OtherPipeline(other.into()),
+                    None => Writer::OtherTool,
+                };
+                Ok(Some(GroupOffset { position: NextOffset(offset), writer }))
             };
-            Ok(Some(GroupOffset { position: NextOffset(offset), is_ours }))
+            list.elements().iter().enumerate().map(read).collect()
         };
         self.health.blocking(wait, ask).await
+    }
+
+    pub async fn group_offset(&self, wait: &Wait, task: TaskId) -> Result<Option<GroupOffset>, Trouble> {
+        Ok(self.group_offsets(wait, vec![task]).await?.pop().flatten())
+    }
+
+    /// The other pipeline that reads these partitions of one topic through this group, if one does. Where
+    /// two have begun together, the lowest partition decides, so that both come to the same verdict.
+    pub async fn other_pipeline(&self, wait: &Wait, tasks: Vec<TaskId>) -> Result<Option<String>, Trouble> {
+        let mut writers = self.group_offsets(wait, tasks).await?.into_iter().flatten().map(|offset| offset.writer);
+        match writers.find(|writer| *writer != Writer::OtherTool) {
+            Some(Writer::OtherPipeline(name)) => Ok(Some(name)),
+            _ => Ok(None),
+        }
     }
 
     /// The broker takes these only from a current member, or while the group is empty.
@@ -230,5 +258,18 @@ impl Kafka {
                 .sum())
         };
         self.health.blocking(wait, count).await
+    }
+}
+
+/// What was committed with the offset at `index`. Another tool's need not be text.
+fn metadata(list: &TopicPartitionList, index: usize) -> String {
+    assert!(index < list.count());
+    // SAFETY: the list is alive and has this element, whose metadata is null or has the length given.
+    unsafe {
+        let item = &*(*list.ptr()).elems.add(index);
+        if item.metadata.is_null() {
+            return String::new();
+        }
+        String::from_utf8_lossy(std::slice::from_raw_parts(item.metadata.cast::<u8>(), item.metadata_size)).into()
     }
 }

@@ -4,16 +4,18 @@
 //! partition, so it stays in the group whatever Redis is doing. Each task then has the
 //! fetching client read its partition from the offset in its checkpoint.
 
+mod admin;
 mod client;
 mod fetch;
 mod group;
 mod mock;
 mod producer;
+mod sending;
 mod topics;
 
 pub use client::check_property;
-pub use fetch::{Event, Fetcher, Reader};
-pub use group::{Kafka, Rebalance};
+pub use fetch::{Fetcher, Reader};
+pub use group::{GroupOffset, Kafka, Rebalance, Writer};
 pub use mock::MockKafka;
 pub use producer::Producer;
 pub use topics::{Position, Topic};

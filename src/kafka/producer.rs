@@ -1,195 +1,257 @@
 //! Sends an outbox's records to Kafka, in order, until each is acknowledged or is itself at fault.
+//!
+//! A broker refuses a whole batch for one record's fault, and what was on its way beside that batch may
+//! then be written twice. So batches are sized from the topic's limit, and a record that the topic might
+//! refuse is sent alone.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProducer};
-use tokio::sync::watch;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::{self, Health, describe, reports_health};
-use super::topics::REKEY_MAX_BYTES;
-use crate::config::spec;
-use crate::model::effects::Message;
+use super::Kafka;
+use super::sending::{Batching, Clients, Round};
+use crate::model::message::Message;
 use crate::model::outbox::Tag;
-use crate::model::{Name, TaskId};
-use crate::status::{Limit, Trouble, Wait};
+use crate::model::writes::Rejections;
+use crate::model::{Name, TaskId, rekey};
+use crate::status::{Limit, Status, Trouble, Wait};
 
-/// The reports on one round of sending.
-#[derive(Default)]
-struct Round {
-    reported: usize,
-    /// The earliest record that failed.
-    failed: Option<(usize, Code)>,
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
+/// The size of a batch for a topic whose limit is unknown, and the bounds for any other.
+const CAUTIOUS_BATCH: usize = 16 << 10;
+const BATCH_BOUNDS: (usize, usize) = (256, 1 << 20);
+/// What a record takes beside its key, value and headers: its batch's header, and its `etl-id`.
+const OVERHEAD: usize = 192;
+
+/// The broker's refusals of a batch that it would refuse again.
+const TOO_LARGE: [Code; 2] = [Code::MessageSizeTooLarge, Code::MessageBatchTooLarge];
+const INVALID: [Code; 3] = [Code::InvalidRecord, Code::InvalidDifferentRecord, Code::InvalidMessageSize];
+
+/// What is known of the records that a topic takes.
+#[derive(Clone, Copy)]
+struct Limits {
+    asked: Instant,
+    /// Its `max.message.bytes`.
+    max_bytes: Option<usize>,
+    is_compacted: bool,
+    batch_bytes: usize,
+    /// The largest record that it is known to take.
+    takes_bytes: usize,
+    takes_keyless: bool,
 }
 
-struct Context {
-    health: Arc<Health>,
-}
+impl Limits {
+    fn new(settings: &BTreeMap<String, String>) -> Self {
+        let max_bytes = settings.get("max.message.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
+        let is_compacted = settings.get("cleanup.policy").map(|policy| policy.contains("compact"));
+        // Compression can add a little. Powers of two let topics share a client.
+        let batch_bytes = max_bytes.map_or(CAUTIOUS_BATCH, |max| 1 << (max / 8 * 7).clamp(BATCH_BOUNDS.0, BATCH_BOUNDS.1).ilog2());
+        Self {
+            asked: Instant::now(),
+            max_bytes,
+            is_compacted: is_compacted == Some(true),
+            batch_bytes,
+            takes_bytes: max_bytes.unwrap_or(batch_bytes),
+            takes_keyless: is_compacted == Some(false),
+        }
+    }
 
-reports_health!(Context);
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = Box<(watch::Sender<Round>, usize)>;
-
-    fn delivery(&self, result: &DeliveryResult, report: Self::DeliveryOpaque) {
-        let (round, place) = *report;
-        round.send_modify(|round| {
-            round.reported += 1;
-            if let Err((error, _)) = result
-                && round.failed.is_none_or(|(earliest, _)| place < earliest)
-            {
-                round.failed = Some((place, error.rdkafka_error_code().unwrap_or(Code::Fail)));
-            }
-        });
+    fn might_refuse(&self, record: &Unsent) -> bool {
+        record.was_refused || record.bytes() > self.takes_bytes || record.message.key.is_none() && !self.takes_keyless
     }
 }
 
-type Client = Arc<ThreadedProducer<Context>>;
+struct Unsent<'a> {
+    /// Its place in the outbox's part.
+    place: usize,
+    message: Cow<'a, Message>,
+    /// Whether it was in a batch that the broker refused.
+    was_refused: bool,
+}
+
+impl Unsent<'_> {
+    fn bytes(&self) -> usize {
+        let Message { key, value, headers, topic, .. } = &*self.message;
+        let headers = headers.iter().map(|(name, value)| 10 + name.len() + value.len());
+        OVERHEAD + topic.len() + [key, value].into_iter().flatten().map(Vec::len).chain(headers).sum::<usize>()
+    }
+
+    fn is_rekey(&self) -> bool {
+        self.message.partition.is_some()
+    }
+}
+
+/// Puts two records in the place of the first, if that is a run of several re-keyed records.
+fn halve_first(unsent: &mut VecDeque<Unsent>) -> bool {
+    let Some(first) = unsent.front().filter(|first| first.is_rekey()) else { return false };
+    let Some(halves) = first.message.value.as_deref().and_then(rekey::halve) else { return false };
+    let (place, Message { author, topic, partition, .. }) = (first.place, &*first.message);
+    let (author, topic, partition) = (*author, *topic, *partition);
+    unsent.pop_front();
+    for value in halves.into_iter().rev() {
+        let half = Message { author, topic, partition, key: None, value: Some(value), headers: Default::default() };
+        unsent.push_front(Unsent { place, message: Cow::Owned(half), was_refused: false });
+    }
+    true
+}
 
 pub struct Producer {
-    spec: spec::Kafka,
-    /// For re-key records, of which none may be missing before a later one.
-    is_gapless: bool,
-    health: Arc<Health>,
-    client: Mutex<Option<Client>>,
+    kafka: Arc<Kafka>,
+    status: Arc<Status>,
+    clients: Clients,
+    limits: Mutex<BTreeMap<Name, Limits>>,
+    /// Held by the one request that is asking for a topic's settings.
+    asking: tokio::sync::Mutex<()>,
+}
+
+/// One call's work on one topic.
+struct Job<'a> {
+    topic: Name,
+    from: (TaskId, Tag),
+    unsent: VecDeque<Unsent<'a>>,
+    rejected: Rejections,
 }
 
 impl Producer {
-    /// Connects when it is first used.
-    pub fn new(spec: &spec::Kafka, is_gapless: bool) -> Self {
-        Self { spec: spec.clone(), is_gapless, health: Health::new(spec), client: Mutex::default() }
+    pub fn new(kafka: &Arc<Kafka>, status: &Arc<Status>) -> Self {
+        let clients = Clients::new(&kafka.spec);
+        Self { kafka: kafka.clone(), status: status.clone(), clients, limits: Mutex::default(), asking: Default::default() }
     }
 
-    /// A client that has failed for good is replaced.
-    fn client(&self, topic: Name) -> Result<Client, KafkaError> {
-        let mut kept = self.client.lock();
-        if let Some(failed) = kept.take_if(|client| client.client().fatal_error().is_some()) {
-            tokio::task::spawn_blocking(move || drop(failed));
+    /// Gives the places and errors of the records that Kafka will never take. No re-key record is among them.
+    pub async fn send(&self, wait: &Wait, limit: Limit, from: (TaskId, Tag), messages: &[Message]) -> Rejections {
+        let mut by_topic: BTreeMap<Name, VecDeque<Unsent>> = BTreeMap::new();
+        for (place, message) in messages.iter().enumerate() {
+            by_topic.entry(message.topic).or_default().push_back(Unsent { place, message: Cow::Borrowed(message), was_refused: false });
         }
-        if let Some(client) = &*kept {
-            return Ok(client.clone());
-        }
-        let defaults = [
-            ("enable.idempotence", "true"),
-            ("partitioner", "murmur2_random"),
-            ("linger.ms", "1"),
-            ("queue.buffering.max.kbytes", "262144"),
-        ];
-        let mut settings = client::settings(&self.spec, &defaults);
-        if self.is_gapless {
-            // A record that timed out would be a gap. The wait for it has a deadline of its own.
-            settings.remove("delivery.timeout.ms").set("message.timeout.ms", "0");
-            settings.set("enable.gapless.guarantee", "true").set("message.max.bytes", REKEY_MAX_BYTES);
-        }
-        let client: Client = Arc::new(settings.create_with_context(Context { health: self.health.clone() })?);
-        // The library asks for its producer id when it gets metadata from a broker that it already knew,
-        // or else only after half a second.
-        let (asking, timeout) = (client.clone(), self.health.limit.time);
-        let ask = move |_| asking.client().fetch_metadata(Some(&topic), timeout).map(drop);
-        tokio::task::spawn_blocking(move || (0..2).try_for_each(ask));
-        Ok(kept.insert(client).clone())
-    }
-
-    /// `messages` have their places in the outbox. Gives the places and errors of those that Kafka will
-    /// never take. After any other failure, all from that record on are sent again.
-    pub async fn send(
-        &self,
-        wait: &Wait,
-        limit: Limit,
-        (task, tag): (TaskId, Tag),
-        mut messages: &[(usize, &Message)],
-    ) -> Vec<(usize, String)> {
-        let mut rejected = Vec::new();
-        // A broker refuses a whole batch for one record's fault, which only sending singly can place.
-        let mut singly = 0;
-        while let Some((_, first)) = messages.first() {
-            let chosen = if singly > 0 { &messages[..1] } else { messages };
-            let (failed, code, is_alone) = match self.round(wait, limit, (task, tag), chosen).await {
-                Ok(()) => {
-                    messages = &messages[chosen.len()..];
-                    singly -= usize::from(singly > 0);
-                    continue;
-                }
-                Err(failure) => failure,
-            };
-            let topic = messages.get(failed).map_or(first.topic, |(_, message)| message.topic);
-            messages = &messages[failed..];
-            let is_own_fault = matches!(
-                code,
-                Code::MessageSizeTooLarge
-                    | Code::InvalidMessageSize
-                    | Code::MessageBatchTooLarge
-                    | Code::InvalidRecord
-            );
-            if !is_own_fault || self.is_gapless {
-                let reason = self.client.lock().as_ref().and_then(|client| client.client().fatal_error());
-                let reason = reason.map_or(code.to_string(), |(_, reason)| reason);
-                let hint =
-                    if reason.contains("too large") { "; raise the topic's max.message.bytes" } else { "" };
-                wait.retry(
-                    self.health.explain(self.health.trouble(format!("topic {topic}: {reason}{hint}"))),
-                )
-                .await;
-            } else if is_alone {
-                rejected
-                    .push((messages[0].0, format!("Kafka will not take this record for {topic}: {code}")));
-                messages = &messages[1..];
-            } else {
-                singly = messages.len().min(64);
-            }
-        }
+        let jobs = by_topic.into_iter().map(|(topic, unsent)| self.finish(wait, limit, Job { topic, from, unsent, rejected: Vec::new() }));
+        let mut rejected = futures_util::future::join_all(jobs).await.concat();
+        rejected.sort();
         rejected
     }
 
-    /// A failure gives the first record that failed, why, and whether no other can have caused it.
-    async fn round(
-        &self,
-        wait: &Wait,
-        limit: Limit,
-        (task, tag): (TaskId, Tag),
-        messages: &[(usize, &Message)],
-    ) -> Result<(), (usize, Code, bool)> {
-        let client = self.client(messages[0].1.topic).map_err(|error| {
-            self.health.note(&error, &describe(&error));
-            (0, Code::InvalidArgument, true)
-        })?;
-        let (reports, mut round) = watch::channel(Round::default());
-        let mut refused = None;
-        for (at, (place, message)) in messages.iter().enumerate() {
-            let mut record =
-                BaseRecord::<[u8], [u8], _>::with_opaque_to(&message.topic, Box::new((reports.clone(), at)));
-            (record.key, record.payload, record.partition) =
-                (message.key.as_deref(), message.value.as_deref(), message.partition);
-            if !self.is_gapless {
-                let id = format!("{task}/{}/{}/{place}", tag.epoch.0, tag.sequence);
-                let pairs = message.headers.iter().chain([(&b"etl-id"[..], id.as_bytes())]);
-                let add = |headers: OwnedHeaders, (name, value): (&[u8], &[u8])| {
-                    headers.insert(Header { key: &String::from_utf8_lossy(name), value: Some(value) })
-                };
-                record.headers = Some(pairs.fold(OwnedHeaders::new(), add));
-            }
-            if let Err((error, _)) = client.send(record) {
-                refused = Some((at, error.rdkafka_error_code().unwrap_or(Code::Fail), true));
-                break;
+    async fn finish(&self, wait: &Wait, limit: Limit, mut job: Job<'_>) -> Rejections {
+        while !job.unsent.is_empty() {
+            if let Err(trouble) = self.send_some(wait, limit, &mut job).await {
+                let message = format!("topic {}: {}", job.topic, trouble.message);
+                wait.retry(Trouble { message, ..trouble }).await;
             }
         }
-        let sent = refused.map_or(messages.len(), |(at, ..)| at);
-        // The library is still trying, so a passed deadline is reported, and the wait goes on.
-        loop {
-            match wait.within(&self.health.what, limit, round.wait_for(|round| round.reported == sent)).await
-            {
-                Ok(round) => {
-                    let failed =
-                        round.ok().and_then(|round| round.failed).map(|(at, code)| (at, code, sent == 1));
-                    return failed.or(refused).map_or(Ok(()), Err);
-                }
-                Err(trouble) => {
-                    let message = format!("topic {}: {}", messages[0].1.topic, trouble.message);
-                    wait.report(self.health.explain(Trouble { message, ..trouble }));
-                }
+        job.rejected
+    }
+
+    async fn limits(&self, wait: &Wait, limit: Limit, topic: Name) -> Result<Limits, Trouble> {
+        let known = || self.limits.lock().get(&topic).copied().filter(|limits| limits.asked.elapsed() < ASK_AGAIN_AFTER);
+        if let Some(limits) = known() {
+            return Ok(limits);
+        }
+        let health = &self.clients.health;
+        let _asking = wait.within(&health.what, limit, self.asking.lock()).await?;
+        if let Some(limits) = known() {
+            return Ok(limits);
+        }
+        let limits = Limits::new(&wait.within(&health.what, limit, self.kafka.topic_settings(wait, topic)).await??);
+        self.limits.lock().insert(topic, limits);
+        Ok(limits)
+    }
+
+    fn learn(&self, topic: Name, change: impl FnOnce(&mut Limits)) {
+        self.limits.lock().entry(topic).and_modify(change);
+    }
+
+    /// Sends the records up to the first that might be refused, or else that one alone.
+    async fn send_some(&self, wait: &Wait, limit: Limit, job: &mut Job<'_>) -> Result<(), Trouble> {
+        let limits = self.limits(wait, limit, job.topic).await?;
+        while limits.max_bytes.is_some_and(|max| job.unsent[0].bytes() > max) && halve_first(&mut job.unsent) {}
+        let safe = job.unsent.iter().take_while(|record| !limits.might_refuse(record)).count();
+        let (task, tag) = job.from;
+        let id = |record: &Unsent| format!("{task}/{}/{}/{}", tag.epoch.0, tag.sequence, record.place);
+        let chosen: Vec<_> =
+            job.unsent.iter().take(safe.max(1)).map(|record| (&*record.message, (!record.is_rekey()).then(|| id(record)))).collect();
+        if safe == 0 {
+            let round = self.clients.send(wait, limit, Batching::Alone, &chosen).await?;
+            self.after_one(job, limits, &round)
+        } else {
+            let round = self.clients.send(wait, limit, Batching::UpTo(limits.batch_bytes), &chosen).await?;
+            self.after_batches(job, limits, &round)
+        }
+    }
+
+    fn after_one(&self, job: &mut Job, limits: Limits, round: &Round) -> Result<(), Trouble> {
+        let (topic, record) = (job.topic, &job.unsent[0]);
+        let is_keyless = record.message.key.is_none();
+        let Some(code) = round.failed.get(&0) else {
+            self.learn(topic, |limits| {
+                limits.takes_keyless |= is_keyless;
+                // A known limit holds, though compression may have got this record under it.
+                limits.takes_bytes = limits.max_bytes.unwrap_or(limits.takes_bytes.max(record.bytes()));
+            });
+            job.unsent.pop_front();
+            return Ok(());
+        };
+        if !TOO_LARGE.contains(code) && !INVALID.contains(code) {
+            return Err(self.trouble(*code, round));
+        }
+        let hint = if TOO_LARGE.contains(code) {
+            "; raise the topic's max.message.bytes"
+        } else if is_keyless {
+            "; a compacted topic takes no record without a key"
+        } else {
+            ""
+        };
+        if record.is_rekey() {
+            let trouble = self.clients.health.trouble(format!("a record of {} bytes is refused: {code}{hint}", record.bytes()));
+            return if TOO_LARGE.contains(code) && halve_first(&mut job.unsent) { Ok(()) } else { Err(trouble) };
+        }
+        // Once the broker has confirmed that the topic is compacted, the other records without a key need no trial.
+        let (place, rejects_keyless) = (record.place, is_keyless && limits.is_compacted && INVALID.contains(code));
+        job.unsent.retain(|record| {
+            let is_rejected = record.place == place || rejects_keyless && record.message.key.is_none();
+            if is_rejected {
+                job.rejected.push((record.place, format!("Kafka will not take this record for {topic}: {code}{hint}")));
+            }
+            !is_rejected
+        });
+        Ok(())
+    }
+
+    fn after_batches(&self, job: &mut Job, limits: Limits, round: &Round) -> Result<(), Trouble> {
+        let is_refusal = |code: &Code| TOO_LARGE.contains(code) || INVALID.contains(code);
+        let mut places = 0..;
+        job.unsent.retain_mut(|record| {
+            let place = places.next().unwrap_or(usize::MAX);
+            record.was_refused |= round.failed.get(&place).is_some_and(is_refusal);
+            place >= round.taken || round.failed.contains_key(&place)
+        });
+        let topic = job.topic;
+        if round.failed.values().any(|code| *code == Code::PurgeInflight) && job.unsent.iter().any(|record| !record.is_rekey()) {
+            let text = format!(
+                "kafka refused a batch while records for {topic} were on their way, so some may be written twice; readers can tell them by their etl-id header"
+            );
+            self.status.warn(&format!("repeats in {topic}"), text);
+        }
+        match round.failed.values().find(|code| is_refusal(code)).or(round.failed.values().next()) {
+            None => Ok(()),
+            Some(code) if !is_refusal(code) => Err(self.trouble(*code, round)),
+            // The topic's settings have changed since they were asked for.
+            Some(_) if limits.max_bytes.is_some() => {
+                self.limits.lock().remove(&topic);
+                Ok(())
+            }
+            Some(code) => {
+                let batch_bytes = if TOO_LARGE.contains(code) { (limits.batch_bytes / 2).max(BATCH_BOUNDS.0) } else { limits.batch_bytes };
+                self.learn(topic, |known| *known = Limits { batch_bytes, takes_bytes: batch_bytes, takes_keyless: false, ..limits });
+                Ok(())
             }
         }
+    }
+
+    fn trouble(&self, code: Code, round: &Round) -> Trouble {
+        let health = &self.clients.health;
+        health.explain(health.trouble(round.fatal.clone().unwrap_or_else(|| code.to_string())))
     }
 }

@@ -1,17 +1,16 @@
 //! Questions about topics: their partitions, their ids, and their offsets.
 
-use std::ffi::{CStr, CString};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::bindings as sys;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
+use rdkafka::metadata::Metadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::Kafka;
+use super::{Kafka, admin};
 use super::client::{self, Plain, describe};
-use super::group::Context;
+
 use crate::config::spec::Start;
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{Trouble, Wait};
@@ -68,15 +67,7 @@ impl Kafka {
             let mut leaders: Vec<_> =
                 topic.partitions().iter().map(|partition| (partition.id(), partition.leader())).collect();
             leaders.sort_unstable();
-            let is_mock = consumer
-                .client()
-                .fetch_cluster_id(Duration::ZERO)
-                .is_some_and(|id| id.starts_with("mockCluster"));
-            let id = if is_mock {
-                String::new()
-            } else {
-                topic_id(&consumer, name, timeout).map_err(KafkaError::AdminOp)?
-            };
+            let id = admin::topic_id(consumer.client(), live_broker(&metadata), name, timeout).map_err(KafkaError::AdminOp)?;
             Ok(Some(Topic { id, leaders: leaders.into_iter().map(|(_, leader)| leader).collect() }))
         };
         let about =
@@ -84,6 +75,16 @@ impl Kafka {
         self.health.blocking(wait, ask).await.map_err(|trouble| {
             if trouble.is_overdue || trouble.setting.is_some() { trouble } else { about(trouble) }
         })
+    }
+
+    /// Empty where the broker cannot tell, or may not tell this user.
+    pub async fn topic_settings(&self, wait: &Wait, name: Name) -> Result<BTreeMap<String, String>, Trouble> {
+        let consumer = self.consumer.clone();
+        let ask = move |timeout| {
+            let broker = live_broker(&consumer.fetch_metadata(Some(&name), timeout)?);
+            admin::topic_settings(consumer.client(), broker, name, timeout).map_err(KafkaError::AdminOp)
+        };
+        self.health.blocking(wait, ask).await
     }
 
     pub async fn broker_count(&self, wait: &Wait, topic: Name) -> Result<usize, Trouble> {
@@ -164,59 +165,10 @@ impl Kafka {
     }
 }
 
-/// The Rust wrapper has no call for this.
-fn topic_id(consumer: &BaseConsumer<Context>, name: Name, timeout: Duration) -> Result<String, Code> {
-    let name = CString::new(name.as_str()).map_err(|_| Code::InvalidTopic)?;
-    let (client, timeout) = (consumer.client().native_ptr(), timeout.as_millis().min(3_600_000) as i32);
-    // SAFETY: each object is made here, used while it lives, and destroyed once. The description is
-    // owned by the event, and is copied before that is destroyed.
-    unsafe {
-        let queue = sys::rd_kafka_queue_new(client);
-        let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
-        let options = sys::rd_kafka_AdminOptions_new(
-            client,
-            sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
-        );
-        let mut ignored = [0; 64];
-        sys::rd_kafka_AdminOptions_set_request_timeout(options, timeout, ignored.as_mut_ptr(), ignored.len());
-        sys::rd_kafka_DescribeTopics(client, topics, options, queue);
-        let event = sys::rd_kafka_queue_poll(queue, timeout + 100);
-        let read = || {
-            let code = if event.is_null() {
-                Code::OperationTimedOut
-            } else {
-                sys::rd_kafka_event_error(event).into()
-            };
-            match code {
-                Code::NoError => {}
-                Code::UnsupportedFeature | Code::UnsupportedVersion => return Ok(String::new()),
-                code => return Err(code),
-            }
-            let mut count = 0;
-            let described = sys::rd_kafka_DescribeTopics_result_topics(
-                sys::rd_kafka_event_DescribeTopics_result(event),
-                &mut count,
-            );
-            if count == 0 || !sys::rd_kafka_TopicDescription_error(*described).is_null() {
-                return Err(Code::UnknownTopicOrPartition);
-            }
-            let id = sys::rd_kafka_TopicDescription_topic_id(*described);
-            let is_zero = sys::rd_kafka_Uuid_most_significant_bits(id)
-                | sys::rd_kafka_Uuid_least_significant_bits(id)
-                == 0;
-            Ok(if is_zero {
-                String::new()
-            } else {
-                CStr::from_ptr(sys::rd_kafka_Uuid_base64str(id)).to_string_lossy().into_owned()
-            })
-        };
-        let id = read();
-        if !event.is_null() {
-            sys::rd_kafka_event_destroy(event);
-        }
-        sys::rd_kafka_AdminOptions_destroy(options);
-        sys::rd_kafka_TopicCollection_destroy(topics);
-        sys::rd_kafka_queue_destroy(queue);
-        id
+/// The broker that has just answered. One that was reached as a bootstrap address has no id, so another stands in.
+fn live_broker(metadata: &Metadata) -> i32 {
+    match (metadata.orig_broker_id(), fastrand::choice(metadata.brokers())) {
+        (..0, Some(other)) => other.id(),
+        (id, _) => id,
     }
 }

@@ -15,6 +15,16 @@ pub enum Rest {
     Closed,
 }
 
+/// How what Redis holds differs from what a task last stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mismatch {
+    /// Another owner has claimed the task.
+    Fenced,
+    /// Redis lost writes that it had acknowledged.
+    RolledBack,
+    Missing,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub position: NextOffset,

@@ -240,9 +240,7 @@ impl Commands {
         self.live
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.live == 0
-    }
+    
 
     /// The memory that the batch fills, replaced commands included.
     pub fn size(&self) -> usize {

@@ -1,6 +1,8 @@
 //! What the engine counts for each stage, and the status adds up.
 
-use super::EventTime;
+use serde::{Serialize, Serializer};
+
+use super::{EventTime, Name, TaskId};
 
 /// Why a record went no further without being a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,4 +89,33 @@ pub struct Held {
     pub timers: usize,
     pub bytes: usize,
     pub watermark: Option<EventTime>,
+}
+
+/// How long one commit took, or has taken so far.
+#[derive(Clone, Serialize)]
+pub struct CheckpointRecord {
+    pub task: TaskId,
+    pub at: i64,
+    pub outcome: &'static str,
+    /// From falling due to being confirmed, or to being missed.
+    pub duration_ms: f64,
+    /// Where a missed one was.
+    pub stage: Option<Name>,
+    /// The ms that its records spent in each stage. A commit's wait counts for the sink that it serves.
+    #[serde(serialize_with = "as_map")]
+    pub stages: Vec<(Name, f64)>,
+    pub commit_ms: f64,
+}
+
+impl CheckpointRecord {
+    pub const CONFIRMED: &str = "confirmed";
+    pub const MISSED: &str = "missed";
+
+    pub fn is_missed(&self) -> bool {
+        self.outcome == Self::MISSED
+    }
+}
+
+fn as_map<S: Serializer>(pairs: &[(Name, f64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().copied())
 }

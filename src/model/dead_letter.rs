@@ -1,7 +1,7 @@
 //! A dead letter: what failed, where it came from, and enough to resume at that point.
 
 use super::commands::Command;
-use super::effects::Message;
+use super::message::Message;
 use super::json::Doc;
 use super::record::{Fetched, Headers, Record};
 use super::wire::{self, FORMAT, Put, Reader, Unreadable};
@@ -20,6 +20,9 @@ pub struct DeadLetter {
     pub payload: Vec<u8>,
     pub resume: Resume,
 }
+
+/// An entry of the stream: its id, and what it holds.
+pub type Entry = (String, wire::Result<DeadLetter>);
 
 /// What the payload is, with whatever else a replay needs.
 #[derive(Clone, Debug, PartialEq)]

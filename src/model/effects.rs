@@ -1,73 +1,37 @@
 //! What the engine asks of the world: the outputs of a batch, as values.
 
-use super::commands::{Author, Commands};
+use super::commands::Author;
 use super::dead_letter::DeadLetter;
-use super::record::Headers;
-use super::wire::{self, Put, Reader};
+use super::writes::Part;
 use super::{Name, Origin};
-
-/// A record for a Kafka topic.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Message {
-    pub author: Author,
-    pub topic: Name,
-    /// Set on re-key records, which choose their partition and carry their own tag.
-    pub partition: Option<i32>,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub headers: Headers,
-}
-
-impl Message {
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum::<usize>()
-    }
-
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.text(&self.author.sink);
-        self.author.origin.write(out);
-        out.text(&self.topic);
-        out.int(self.partition.unwrap_or(-1).into());
-        out.maybe(self.key.as_deref());
-        out.maybe(self.value.as_deref());
-        self.headers.write(out);
-    }
-
-    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
-        Ok(Self {
-            author: Author { sink: reader.name()?, origin: Origin::read(reader)?, order: 0 },
-            topic: reader.name()?,
-            partition: Some(reader.partition()?).filter(|partition| *partition >= 0),
-            key: reader.maybe()?.map(Vec::from),
-            value: reader.maybe()?.map(Vec::from),
-            headers: Headers::read(reader)?,
-        })
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
-    /// One batch for each named connection, in the config's order.
-    pub redis: Vec<Commands>,
-    pub messages: Vec<Message>,
+    /// One for each target that the task can write to.
+    pub parts: Vec<Part>,
     /// Each with its place among the batch's effects.
     pub dead: Vec<(u32, DeadLetter)>,
     /// The stream entries of the dead letters that this batch replayed.
     pub replayed: Vec<String>,
-    /// The bytes of `messages` and `dead`.
-    other_bytes: usize,
+    dead_bytes: usize,
     order: u32,
 }
 
 impl Effects {
-    pub fn new(connections: usize) -> Self {
-        Self { redis: vec![Commands::default(); connections], ..Self::default() }
+    /// Gives the place of the part that has this one's target and kind, and adds it if there is none.
+    pub fn place_of(&mut self, part: Part) -> usize {
+        let is_same = |known: &Part| known.target == part.target && known.writes.kind() == part.writes.kind();
+        self.parts.iter().position(is_same).unwrap_or_else(|| {
+            self.parts.push(part);
+            self.parts.len() - 1
+        })
     }
 
     /// Takes the batch, leaving an empty one.
     pub fn take(&mut self) -> Self {
-        let redis = self.redis.iter().map(Commands::successor).collect();
-        std::mem::replace(self, Self { redis, ..Self::default() })
+        let parts = self.parts.iter_mut().map(|part| Part { target: part.target, writes: part.writes.take() }).collect();
+        let (dead, replayed) = (std::mem::take(&mut self.dead), std::mem::take(&mut self.replayed));
+        Self { parts, dead, replayed, dead_bytes: std::mem::take(&mut self.dead_bytes), order: std::mem::take(&mut self.order) }
     }
 
     pub fn author(&mut self, sink: Name, origin: Origin) -> Author {
@@ -75,23 +39,19 @@ impl Effects {
         Author { sink, origin, order: self.order }
     }
 
-    pub fn send(&mut self, message: Message) {
-        self.other_bytes += message.size();
-        self.messages.push(message);
-    }
-
-    pub fn bury(&mut self, letter: DeadLetter) {
+    pub fn add_dead_letter(&mut self, letter: DeadLetter) {
         self.order += 1;
-        self.other_bytes += letter.payload.len();
+        self.dead_bytes += letter.payload.len();
         self.dead.push((self.order, letter));
     }
 
+    #[inline]
     pub fn count(&self) -> usize {
-        let commands: usize = self.redis.iter().map(Commands::len).sum();
-        commands + self.messages.len() + self.dead.len() + self.replayed.len()
+        self.parts.iter().map(|part| part.writes.count()).sum::<usize>() + self.dead.len() + self.replayed.len()
     }
 
+    #[inline]
     pub fn size(&self) -> usize {
-        self.redis.iter().map(Commands::size).sum::<usize>() + self.other_bytes
+        self.parts.iter().map(|part| part.writes.size()).sum::<usize>() + self.dead_bytes
     }
 }

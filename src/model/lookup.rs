@@ -1,14 +1,19 @@
-//! What a lookup asks of Redis, and what it can get back.
+//! What a lookup asks of a server, and what it can get back.
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::Key;
 
+/// What a lookup's templates gave for one record. For Redis, that is a key and maybe a field or member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Query {
-    pub key: Key,
-    /// The field of `hget` or the member of `sismember`.
-    pub argument: Option<Key>,
+pub struct Query(pub SmallVec<[Key; 2]>);
+
+impl Query {
+    /// The value that messages name the query by.
+    pub fn key(&self) -> &[u8] {
+        self.0.first().map_or(&[], |key| key)
+    }
 }
 
 /// An outage is none of these: the lookup waits until it has one.

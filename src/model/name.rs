@@ -18,6 +18,8 @@ impl PartialEq for Name {
 }
 
 impl Name {
+    /// The stage of a wait that serves no stage in particular.
+    pub const CHECKPOINT: Self = Self::fixed("checkpoint");
     pub const fn fixed(text: &'static str) -> Self {
         Self(text)
     }

@@ -2,9 +2,9 @@
 
 use super::Name;
 use super::commands::Commands;
-use super::dead_letter::DeadLetter;
-use super::effects::Message;
+use super::message::Message;
 use super::wire::{self, Put, Reader};
+use super::writes::{KAFKA, Letters, Part, Rejections, Writes};
 
 /// Who owns a task. Every claim raises it, to a value never used before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -40,20 +40,31 @@ impl Tag {
     }
 }
 
+/// What a target made of one part.
 #[derive(Debug, Default)]
+pub struct Delivered {
+    /// In the order of their places.
+    pub rejections: Rejections,
+    /// Whether the target no longer knows the commit's epoch. See [`OUTDATED`].
+    pub is_outdated: bool,
+}
+
+impl From<Rejections> for Delivered {
+    fn from(rejections: Rejections) -> Self {
+        Self { rejections, is_outdated: false }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Outbox {
     pub tag: Tag,
-    /// Commands by the name of their connection.
-    pub redis: Vec<(Name, Commands)>,
-    pub messages: Vec<Message>,
-    /// With Cluster as the home, the dead-letter stream is in another slot than the checkpoint.
-    pub dead: Vec<DeadLetter>,
-    pub replayed: Vec<String>,
+    /// None of them is empty.
+    pub parts: Vec<Part>,
 }
 
 impl Outbox {
     pub fn is_empty(&self) -> bool {
-        self.redis.is_empty() && self.messages.is_empty() && self.dead.is_empty() && self.replayed.is_empty()
+        self.parts.is_empty()
     }
 
     /// An empty outbox is no bytes.
@@ -63,32 +74,33 @@ impl Outbox {
             return out;
         }
         self.tag.write(&mut out);
-        out.count(self.redis.len());
-        for (connection, commands) in &self.redis {
-            out.text(connection);
-            commands.write(&mut out);
-        }
-        out.count(self.messages.len());
-        self.messages.iter().for_each(|message| message.write(&mut out));
-        out.count(self.dead.len());
-        self.dead.iter().for_each(|letter| letter.write(&mut out));
-        out.count(self.replayed.len());
-        self.replayed.iter().for_each(|id| out.text(id));
+        out.count(self.parts.len());
+        self.parts.iter().for_each(|part| part.write(&mut out));
         wire::seal(&mut out);
         out
     }
 
-    pub fn decode(bytes: &[u8]) -> wire::Result<Self> {
+    /// `version` is that of the checkpoint, and `home` the connection that it was read from.
+    pub fn decode(bytes: &[u8], version: u64, home: Name) -> wire::Result<Self> {
         if bytes.is_empty() {
             return Ok(Self::default());
         }
         let reader = &mut Reader::sealed(bytes)?;
-        Ok(Self {
-            tag: Tag::read(reader)?,
-            redis: reader.list(|reader| Ok((reader.name()?, Commands::read(reader)?)))?,
-            messages: reader.list(Message::read)?,
-            dead: reader.list(DeadLetter::read)?,
-            replayed: reader.list(|reader| reader.text().map(String::from))?,
-        })
+        let tag = Tag::read(reader)?;
+        let parts = if version == 1 { read_version_1(reader, home)? } else { reader.list(Part::read)? };
+        Ok(Self { tag, parts })
     }
+}
+
+/// Version 1 has three lists in a fixed order, and re-key records after those of the sinks.
+fn read_version_1(reader: &mut Reader, home: Name) -> wire::Result<Vec<Part>> {
+    let mut parts =
+        reader.list(|reader| Ok(Part { target: reader.name()?, writes: Writes::Redis(Commands::read(reader)?) }))?;
+    let (of_sinks, rekeyed): (Vec<_>, Vec<_>) =
+        reader.list(Message::read)?.into_iter().partition(|message| message.partition.is_none());
+    parts.push(Part { target: KAFKA, writes: Writes::Kafka(of_sinks.into_iter().collect()) });
+    parts.push(Part { target: KAFKA, writes: Writes::Rekey(rekeyed.into_iter().collect()) });
+    parts.push(Part { target: home, writes: Writes::Letters(Letters::read(reader)?) });
+    parts.retain(|part| part.writes.count() > 0);
+    Ok(parts)
 }

@@ -12,6 +12,8 @@ pub enum Unreadable {
     Damaged(&'static str),
     #[error("it has format version {0}, and this etl knows up to {FORMAT}; run a newer etl")]
     Newer(u64),
+    #[error("it has writes of the kind `{0}`, which this etl does not know; run a newer etl")]
+    UnknownWrites(String),
 }
 
 pub type Result<T> = std::result::Result<T, Unreadable>;

@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
-
-use crate::config::plan::{Kind, Read};
+use super::answers;
 use crate::config::scalars::Json;
 use crate::config::spec::{Clock, Framing, Source};
-use crate::engine::{Engine, Firing, Partitions, Setup, Stop, Work};
+use crate::engine::{Engine, Firing, Partitions, Setup};
 use crate::model::checkpoint::Progress;
 use crate::model::dead_letter::DeadLetter;
-use crate::model::effects::Message;
-use crate::model::json::{self, Value};
-use crate::model::lookup::{Found, Query};
-use crate::model::outbox::Tag;
+use crate::model::effects::Effects;
+use crate::model::fetch::{Event, Records};
+use crate::model::message::Message;
+use crate::model::outbox::{Outbox, Tag};
 use crate::model::record::{Fetched, Headers};
-use crate::model::{Name, TaskId, WallTime};
+use crate::model::writes::Writes;
+use crate::model::{Name, NextOffset, TaskId, WallTime};
+use crate::task::{Action, Caution, Commit, Delivery, Ending, Failure, Input, Now, Pace, Report, StopAt, Task};
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
@@ -34,12 +35,41 @@ pub struct Sent {
     pub headers: Headers,
 }
 
-struct Task {
-    engine: Engine,
-    tag: Tag,
-    /// What has not been read, and the offset of the first of it.
-    log: VecDeque<Sent>,
+/// A partition in memory.
+#[derive(Default)]
+pub struct Log {
+    /// What has not been committed, and the offset of the first of it.
+    records: VecDeque<Sent>,
     first: i64,
+    next: i64,
+}
+
+impl Log {
+    pub fn push(&mut self, sent: Sent) {
+        self.records.push_back(sent);
+    }
+
+    pub fn end(&self) -> NextOffset {
+        NextOffset(self.first + self.records.len() as i64)
+    }
+
+    fn forget_before(&mut self, position: NextOffset) {
+        self.records.drain(..(position.0 - self.first) as usize);
+        self.first = position.0;
+    }
+}
+
+impl Records for Log {
+    fn next(&mut self) -> Option<Event<'_>> {
+        let Sent { key, value, timestamp, headers } = self.records.get((self.next - self.first) as usize)?;
+        let (offset, key, value) = (self.next, key.as_deref(), value.as_deref());
+        self.next += 1;
+        Some(Event::Record(Fetched { offset, timestamp: *timestamp, key, value, headers: headers.clone() }))
+    }
+
+    fn put_back(&mut self, offset: i64) {
+        self.next = offset;
+    }
 }
 
 /// Sees each commit, and may give an engine to go on with in the place of the one that made it.
@@ -50,11 +80,13 @@ pub struct Driver<'a> {
     /// What lookups find.
     redis: &'a BTreeMap<String, Json>,
     /// Each after all that feed it.
-    tasks: Vec<(TaskId, Task)>,
+    tasks: Vec<(Task, Log)>,
     pub now: WallTime,
+    /// When the tasks were last told that nothing was waiting for them.
+    idle_at: WallTime,
     pub effects: Vec<Effect>,
-    /// By subject.
-    pub warnings: BTreeMap<(&'static str, usize), String>,
+    /// By what each is about.
+    pub warnings: BTreeMap<String, String>,
     pub on_commit: Option<OnCommit<'a>>,
 }
 
@@ -64,44 +96,26 @@ pub fn framed(source: &Source, json: &[u8]) -> Vec<u8> {
     [prefix, json].concat()
 }
 
-pub fn rendered(value: Value) -> Vec<u8> {
-    let mut out = Vec::new();
-    // What a config or a JSON text holds is UTF-8, which is all that rendering asks.
-    let _ = value.render(&mut out);
-    out
+/// Nothing is ever waited for here, so the clock of deadlines stands still.
+fn moment(wall: WallTime) -> Now {
+    Now { wall, uptime: Duration::ZERO }
+}
+
+fn start(mut engine: Engine, tag: Tag, now: WallTime) -> Task {
+    engine.go_on_through_streaks();
+    Task::new(engine, tag, Outbox::default(), Pace::EveryStep, Caution::default(), moment(now))
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(
-        setup: Rc<Setup>,
-        partitions: &Partitions,
-        redis: &'a BTreeMap<String, Json>,
-        now: WallTime,
-    ) -> Self {
-        let ids =
-            setup.plan.topics().into_iter().flat_map(|topic| {
-                TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize))
-            });
-        let task = |id| {
-            (
-                id,
-                Task {
-                    engine: Engine::new(setup.clone(), id, partitions, now),
-                    tag: Tag::default(),
-                    log: VecDeque::new(),
-                    first: 0,
-                },
-            )
-        };
-        Self {
-            tasks: ids.map(task).collect(),
-            setup,
-            redis,
-            now,
-            effects: Vec::new(),
-            warnings: BTreeMap::new(),
-            on_commit: None,
+    pub fn new(setup: Rc<Setup>, partitions: &Partitions, redis: &'a BTreeMap<String, Json>, now: WallTime) -> Result<Self, String> {
+        let mut tasks = Vec::new();
+        for topic in setup.plan.topics() {
+            for id in TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize)) {
+                let engine = Engine::new(setup.clone(), id, partitions, now).map_err(|unknown| unknown.to_string())?;
+                tasks.push((start(engine, Tag::default(), now), Log::default()));
+            }
         }
+        Ok(Self { tasks, setup, redis, now, idle_at: now, effects: Vec::new(), warnings: BTreeMap::new(), on_commit: None })
     }
 
     /// One partition for each source's first topic, and for each re-key topic.
@@ -109,9 +123,9 @@ impl<'a> Driver<'a> {
         setup.plan.nodes.iter().filter_map(|node| Some((*node.topics().first()?, 1))).collect()
     }
 
-    pub fn append(&mut self, task: TaskId, sent: Sent) {
-        if let Some((_, task)) = self.tasks.iter_mut().find(|(id, _)| *id == task) {
-            task.log.push_back(sent);
+    pub fn append(&mut self, to: TaskId, sent: Sent) {
+        if let Some((_, log)) = self.tasks.iter_mut().find(|(task, _)| task.engine().task() == to) {
+            log.push(Sent { timestamp: sent.timestamp.or(Some(self.now.0)), ..sent });
         }
     }
 
@@ -122,24 +136,18 @@ impl<'a> Driver<'a> {
     /// Moves the clock on, stopping wherever processing time makes something due.
     pub fn advance(&mut self, ms: i64) -> Result<(), String> {
         let target = WallTime(self.now.0 + ms);
-        let has = |clock| {
-            self.setup.plan.nodes.iter().flat_map(|node| &node.keying).any(|keying| keying.clock == clock)
-        };
+        let has = |clock| self.setup.plan.nodes.iter().flat_map(|node| &node.keying).any(|keying| keying.clock == clock);
         let mixes_clocks = has(Clock::Event) && has(Clock::Processing);
         while self.now < target {
-            let wakes = self
-                .tasks
-                .iter()
-                .filter_map(|(_, task)| task.engine.next_wake())
-                .filter(|wake| *wake > self.now);
+            let engines = || self.tasks.iter().map(|(task, _)| task.engine());
+            let wakes = engines().filter_map(Engine::next_wake).filter(|wake| *wake > self.now);
             // An idle watermark follows the clock, so what it makes due is looked for every second.
-            let waits =
-                self.tasks.iter().any(|(_, task)| task.engine.held().any(|(_, held)| held.timers > 0));
-            let glance =
-                if waits && mixes_clocks { WallTime(self.now.0 + (ms / 5_000).max(1_000)) } else { target };
+            let waits = engines().any(|engine| engine.held().any(|(_, held)| held.timers > 0));
+            let glance = if waits && mixes_clocks { WallTime(self.now.0 + (ms / 5_000).max(1_000)) } else { target };
             self.now = wakes.fold(target.min(glance), WallTime::min);
-            for (_, task) in &mut self.tasks {
-                task.engine.caught_up(self.now);
+            self.idle_at = self.now;
+            for (task, log) in &mut self.tasks {
+                task.handle(Input::End { end: log.end(), asked: self.now }, moment(self.now));
             }
             self.settle()?;
         }
@@ -150,7 +158,8 @@ impl<'a> Driver<'a> {
     pub fn close(&mut self) -> Result<(), String> {
         for index in 0..self.tasks.len() {
             self.run(index)?;
-            self.tasks[index].1.engine.close();
+            let (task, log) = &mut self.tasks[index];
+            task.handle(Input::StopAt(Some(StopAt { end: log.end(), closes_windows: true })), moment(self.now));
             // A closing is not stored, so no new engine may take this one's place until it is over.
             let on_commit = self.on_commit.take();
             self.run(index)?;
@@ -159,88 +168,85 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// Runs a task until it has nothing to do.
     fn run(&mut self, index: usize) -> Result<(), String> {
+        let (now, mut has_answered) = (moment(self.now), false);
         loop {
-            let task = &mut self.tasks[index].1;
-            task.engine.tick(self.now);
-            let mut is_done = false;
-            match task.engine.work() {
-                Work::Stepped => {}
-                Work::Lookup(node, queries) => {
-                    let Kind::Lookup(lookup) = &self.setup.plan.nodes[node].kind else { continue };
-                    task.engine.answer(
-                        node,
-                        queries.iter().map(|query| find(self.redis, lookup.read, query)).collect(),
-                    );
-                }
-                Work::Idle => {
-                    // A record stays until the position has passed it, in case a restore needs it again.
-                    let position = task.engine.position().0;
-                    task.log.drain(..(position - task.first) as usize);
-                    task.first = position;
-                    match task.log.front() {
-                        Some(Sent { key, value, timestamp, headers }) => {
-                            let (key, value, timestamp) =
-                                (key.as_deref(), value.as_deref(), timestamp.or(Some(self.now.0)));
-                            task.engine.accept(&Fetched {
-                                offset: position,
-                                timestamp,
-                                key,
-                                value,
-                                headers: headers.clone(),
-                            });
-                        }
-                        None if task.engine.is_mid_batch() => task.engine.flush(),
-                        None => is_done = true,
-                    }
+            let (task, log) = &mut self.tasks[index];
+            let action = task.step(log, now);
+            for report in task.take_reports() {
+                if let Report::Warning { about, text } = report {
+                    self.warnings.insert(about, text);
                 }
             }
-            if let Some(Stop::Error { stage, origin, error }) = task.engine.stop() {
-                return Err(format!("{error} (stage {stage}, {origin}). Exiting, as on_error says"));
-            }
-            if let Some(firing) = task.engine.firing().filter(|firing| is_endless(firing)) {
+            if let Some(firing) = task.engine().firing().filter(|firing| is_endless(firing)) {
                 return Err(format!("stage {} would take no input for a long time: {}", firing.stage, firing.describe()));
             }
-            task.engine.hurry_watermark();
-            if !task.engine.is_mid_batch() && task.engine.has_changes() {
-                self.commit(index);
-            }
-            if is_done {
-                return Ok(());
-            }
+            let answer = match action {
+                Action::Open(first) => {
+                    log.put_back(first.0);
+                    Input::Opened { first, end: first }
+                }
+                Action::Commit(commit) => {
+                    self.commit(index, *commit);
+                    has_answered = true;
+                    continue;
+                }
+                Action::Deliver(_) | Action::Check(_) => Input::Written(Ok(Delivery::default())),
+                Action::Ask(need) => Input::Answered(answers::answer(&self.setup.plan, self.redis, need)?),
+                Action::ReadLetters { until, .. } => Input::Letters { until, page: Vec::new() },
+                Action::FindSlowest => Input::Slowest(None),
+                Action::Yield => continue,
+                // The task chose to sleep before it had the answers.
+                Action::Sleep(_) if std::mem::take(&mut has_answered) => continue,
+                Action::Sleep(_) => return Ok(()),
+                Action::End(Ending::Failed(Failure::Record { stage, origin, error })) => {
+                    return Err(format!("{error} (stage {stage}, {origin}). Exiting, as on_error says"));
+                }
+                Action::End(other) => return Err(format!("a task ended for a reason that needs a server: {other:?}")),
+            };
+            task.handle(answer, now);
+            has_answered = true;
         }
     }
 
-    fn commit(&mut self, index: usize) {
-        let (id, task) = &mut self.tasks[index];
-        task.tag = task.tag.next();
-        let batch = task.engine.cut(task.tag);
-        self.warnings.extend(task.engine.take_warnings());
-        if let Some(engine) =
-            self.on_commit.as_mut().and_then(|on_commit| on_commit(*id, &batch.progress, self.now))
-        {
-            task.engine = engine;
+    fn commit(&mut self, index: usize, Commit { tag, batch, .. }: Commit) {
+        let (task, log) = &mut self.tasks[index];
+        log.forget_before(batch.progress.position);
+        let restored = self.on_commit.as_mut().and_then(|on_commit| on_commit(task.engine().task(), &batch.progress, self.now));
+        match restored {
+            Some(engine) => {
+                *task = start(engine, tag, self.now);
+                task.handle(Input::End { end: log.end(), asked: self.idle_at }, moment(self.now));
+            }
+            None => task.handle(Input::Written(Ok(Delivery::default())), moment(self.now)),
         }
-        let mut effects: Vec<_> =
-            batch.effects.dead.into_iter().map(|(order, letter)| (order, Effect::Dead(letter))).collect();
-        for command in batch.effects.redis.iter().flat_map(|commands| commands.before_coalescing()) {
-            let author = command.author();
-            effects.push((
-                author.order,
-                Effect::Command { sink: author.sink, words: command.words().map(Vec::from).collect() },
-            ));
-        }
-        for message in batch.effects.messages {
-            match message.partition {
-                Some(partition) => self.append(
-                    TaskId { topic: message.topic, partition },
-                    Sent { value: message.value, ..Sent::default() },
-                ),
-                None => effects.push((message.author.order, Effect::Message(message))),
+        self.show(batch.effects);
+    }
+
+    /// Passes re-key records on, and adds all other effects to the list, in the order that they were made.
+    fn show(&mut self, effects: Effects) {
+        let mut shown: Vec<_> = effects.dead.into_iter().map(|(order, letter)| (order, Effect::Dead(letter))).collect();
+        for part in effects.parts {
+            match part.writes {
+                Writes::Redis(commands) => shown.extend(commands.before_coalescing().map(|command| {
+                    let (author, words) = (command.author(), command.words().map(Vec::from).collect());
+                    (author.order, Effect::Command { sink: author.sink, words })
+                })),
+                Writes::Kafka(messages) => {
+                    shown.extend(messages.iter().map(|message| (message.author.order, Effect::Message(message.clone()))));
+                }
+                Writes::Rekey(messages) => {
+                    for message in messages.iter() {
+                        let to = message.partition.map(|partition| TaskId { topic: message.topic, partition });
+                        to.into_iter().for_each(|to| self.append(to, Sent { value: message.value.clone(), ..Sent::default() }));
+                    }
+                }
+                Writes::Letters(letters) => shown.extend(letters.added.into_iter().map(|letter| (0, Effect::Dead(letter)))),
             }
         }
-        effects.sort_by_key(|(order, _)| *order);
-        self.effects.extend(effects.into_iter().map(|(_, effect)| effect));
+        shown.sort_by_key(|(order, _)| *order);
+        self.effects.extend(shown.into_iter().map(|(_, effect)| effect));
     }
 }
 
@@ -248,26 +254,4 @@ impl<'a> Driver<'a> {
 fn is_endless(firing: &Firing) -> bool {
     const YEAR: i64 = 365 * 86_400_000;
     firing.repeats > 50_000 && firing.behind() > YEAR
-}
-
-/// In a test's `redis:`, a map is a hash, a list a set, and anything else a string.
-fn find(redis: &BTreeMap<String, Json>, read: Read, query: &Query) -> Found {
-    let Some(value) = redis.get(&*String::from_utf8_lossy(&query.key)).map(|json| json.0.root()) else {
-        return Found::Nothing;
-    };
-    let (text, argument) = (|value| Bytes::from(rendered(value)), query.argument.clone().unwrap_or_default());
-    match (read, value.kind()) {
-        (Read::Hgetall, json::Kind::Map) => {
-            Found::Hash(value.pairs().map(|(name, value)| (text(name), text(value))).collect())
-        }
-        (Read::Hget, json::Kind::Map) => {
-            value.get(&argument).map_or(Found::Nothing, |value| Found::Text(text(value)))
-        }
-        (Read::Sismember, json::Kind::List) if value.items().any(|member| *text(member) == *argument) => {
-            Found::Member
-        }
-        (Read::Sismember, json::Kind::List) | (_, json::Kind::Null) => Found::Nothing,
-        (Read::Get, kind) if !matches!(kind, json::Kind::Map | json::Kind::List) => Found::Text(text(value)),
-        _ => Found::Refused("WRONGTYPE Operation against a key holding the wrong kind of value".into()),
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::driver::{Effect, rendered};
+use super::answers::rendered;
+use super::driver::Effect;
 use crate::model::json::{Doc, Kind, Value};
 
 /// The same value gives the same text: keys are sorted, and numbers have one spelling.

@@ -1,5 +1,6 @@
 //! `etl test` and `etl preview`: the engine of `etl run`, on a virtual clock and with no server.
 
+mod answers;
 mod driver;
 mod expect;
 pub mod preview;
@@ -12,6 +13,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(test)]
+pub use driver::{Log, Sent};
 pub use test::run_test;
 
 use crate::config::{Plan, table_file};

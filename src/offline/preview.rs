@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
 use std::rc::Rc;
 
-use super::driver::{Driver, Effect, Sent, framed, rendered};
+use super::answers::rendered;
+use super::driver::{Driver, Effect, Sent, framed};
 use crate::config::spec::Source;
 use crate::engine::Setup;
 use crate::model::json::Doc;
@@ -43,7 +44,7 @@ impl Preview<'_> {
         let (nothing, task) =
             (BTreeMap::new(), TaskId { topic: self.source.topic.as_slice()[0].0, partition: 0 });
         let mut driver =
-            Driver::new(self.setup.clone(), &Driver::least_partitions(&self.setup), &nothing, self.now);
+            Driver::new(self.setup.clone(), &Driver::least_partitions(&self.setup), &nothing, self.now).map_err(Failure::Stopped)?;
         let mut show = |driver: &mut Driver, ran: Result<(), String>| {
             driver
                 .effects

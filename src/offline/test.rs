@@ -3,10 +3,12 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::driver::{Driver, Effect, Sent, framed, rendered};
+use super::answers::rendered;
+use super::driver::{Driver, Effect, Sent, framed};
+use crate::config::scalars::Json;
 use super::expect;
 use crate::config::Plan;
-use crate::config::spec::{Format, Source, Step, Test};
+use crate::config::spec::{Source, Step, Test};
 use crate::model::record::Headers;
 use crate::model::table::Rows;
 use crate::model::time::millis;
@@ -46,7 +48,7 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
         &partitions,
         &test.redis,
         WallTime(test.start.map_or(DEFAULT_START, |start| start.0)),
-    );
+    )?;
     for step in &test.steps {
         if let Some(span) = step.advance {
             driver.advance(millis(span.0))?;
@@ -60,10 +62,8 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
 }
 
 fn sent(source: &Source, step: &Step) -> Sent {
-    let send = step.send.as_ref().map(|json| match source.format {
-        Format::Json | Format::JsonLines => framed(source, json.0.text()),
-        Format::Text | Format::Bytes => framed(source, &rendered(json.0.root())),
-    });
+    let value = |json: &Json| if source.format.is_json() { json.0.text().to_vec() } else { rendered(json.0.root()) };
+    let send = step.send.as_ref().map(|json| framed(source, &value(json)));
     Sent {
         key: step.key.as_ref().map(|key| rendered(key.0.root())),
         value: send.or(step.raw.as_ref().map(|raw| raw.0.clone().into())),

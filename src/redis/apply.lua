@@ -5,7 +5,9 @@
 
 local call, try, unpack = redis.call, redis.pcall, unpack
 
-local function denial(name)
+-- The command must be known to be denied. It is tried all the same, so that ACL LOG names it and its key.
+local function denial(name, ...)
+  try(name, ...)
   return redis.error_reply("NOPERM this user may not run " .. name .. ", or not on one of these keys")
 end
 
@@ -25,23 +27,24 @@ local function check_permissions(list)
       local is_valid, is_allowed = pcall(redis.acl_check_cmd, name, "", unpack(list, at + 3, at + count))
       on_any_key[name] = is_valid and is_allowed or false
     end
-    if not on_any_key[name] and is_denied(unpack(list, at + 1, at + count)) then return denial(name) end
+    if not on_any_key[name] and is_denied(unpack(list, at + 1, at + count)) then
+      return denial(unpack(list, at + 1, at + count))
+    end
     at = at + count + 1
   end
 end
 
 -- Rejected commands are not known beforehand, so they can take the stream past its limit, once.
+-- A limit of -1 is none.
 local function check_room(stream, limit, adding)
   local length = call("XLEN", stream)
-  if adding >= 0 and length > 0 and length + adding > limit then
-    return redis.error_reply("FULL " .. stream .. " is full, with " .. length
-      .. " entries: mend their cause, then run `etl dead-letters replay` or `purge`")
-  end
+  if limit >= 0 and length > 0 and length + adding > limit then return redis.error_reply("FULL " .. length) end
 end
 
 -- Runs the commands from number `first` on, and adds to `rejected` the number and the error of each
--- that Redis refuses. Gives the number of the command at which a migrating slot stopped it, if one did.
-local function apply(list, first, rejected)
+-- that Redis refuses. Where `is_slot_moving` holds, a refusal may say nothing against the command, so it
+-- stops there and gives that command's number.
+local function apply(list, first, rejected, is_slot_moving)
   local at, size, number, failed = 1, #list, 0, false
   while at < size do
     local count = list[at]
@@ -50,7 +53,7 @@ local function apply(list, first, rejected)
       local reply = try(unpack(list, at + 1, at + count))
       if type(reply) == "table" and reply.err then
         local problem = reply.err
-        if problem:find("^[ER ]*Script attempted to access a non.local key") then return number end
+        if is_slot_moving and not problem:find("^WRONGTYPE") and is_slot_moving() then return number end
         failed = true
         rejected[#rejected + 1] = number
         rejected[#rejected + 1] = problem

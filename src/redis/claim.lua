@@ -4,6 +4,7 @@
 -- topic's id, and where a new checkpoint starts.
 
 local task, mode = KEYS[1], ARGV[1]
+if mode == "replace" and type(redis.pcall("HLEN", task)) ~= "number" then redis.call("UNLINK", task) end
 local stored = redis.call("HMGET", task, "epoch", "seq", "fields")
 local length = redis.call("HLEN", task)
 

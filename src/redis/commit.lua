@@ -18,24 +18,24 @@ if stored_epoch < epoch or stored_sequence ~= sequence - 1 then return { "rolled
 
 local commands, puts, deletes = cmsgpack.unpack(ARGV[6]), cmsgpack.unpack(ARGV[7]), cmsgpack.unpack(ARGV[8])
 for _, own in ipairs({ { "HSET", task, "", "" }, { "HDEL", task, "" }, { "HLEN", task } }) do
-  if is_denied(unpack(own)) then return denial(own[1]) end
+  if is_denied(unpack(own)) then return denial(unpack(own)) end
 end
 
--- From ARGV[14] on come pairs: a TTL, and the keys and values of the SETEX commands that have it.
-for at = 15, #ARGV, 2 do
+-- From ARGV[15] on come pairs: a TTL, and the keys and values of the SETEX commands that have it.
+for at = 16, #ARGV, 2 do
   local refusal = check_expiring(ARGV[at])
   if refusal then return refusal end
 end
 
-if #commands > 0 or ARGV[14] then
-  if is_denied("XADD", stream, "*", "", "") then return denial("XADD") end
+if #commands > 0 or ARGV[15] then
+  if is_denied("XADD", stream, "*", "", "") then return denial("XADD", stream, "*", "", "") end
   local refusal = check_permissions(commands) or check_room(stream, tonumber(ARGV[9]), tonumber(ARGV[10]))
   if refusal then return refusal end
 end
 
 -- ARGV[11] lists each author's sink, topic, partition and whether it keeps dead letters. ARGV[12] has
 -- ten bytes for each command: its author's place in that list, and its offset.
-local function bury(rejected)
+local function add_dead_letters(rejected)
   local authors, at, number = cmsgpack.unpack(ARGV[11]), 1, 0
   local function words()
     local count = math.abs(commands[at])
@@ -51,7 +51,7 @@ local function bury(rejected)
     while commands[at] and commands[at] < 0 do chain[#chain + 1] = words() end
     local sink, topic, partition, keeps = unpack(authors, 4 * author + 1, 4 * author + 4)
     if keeps == "1" then
-      try("XADD", stream, "*", "v", "1", "stage", sink, "error", rejected[index + 1], "topic", topic,
+      try("XADD", stream, "*", "v", ARGV[14], "stage", sink, "error", rejected[index + 1], "topic", topic,
         "partition", partition, "offset", string.format("%.0f", origin), "task", ARGV[13], "kind", "command",
         "payload", cjson.encode(chain), "resume", "")
     end
@@ -64,13 +64,13 @@ local function in_runs(name, list)
   end
 end
 
-for at = 15, #ARGV, 2 do set_expiring(ARGV[at - 1], ARGV[at]) end
+for at = 16, #ARGV, 2 do set_expiring(ARGV[at - 1], ARGV[at]) end
 local rejected = {}
 apply(commands, 0, rejected)
-if #rejected > 0 then bury(rejected) end
+if #rejected > 0 then add_dead_letters(rejected) end
 in_runs("HDEL", deletes)
 in_runs("HSET", puts)
 if #deletes + #puts > 0 then call("HSET", task, "fields", call("HLEN", task)) end
-call("HSET", task, "seq", ARGV[2], "offset", offset, "rest", rest, "outbox", outbox,
+call("HSET", task, "v", ARGV[14], "seq", ARGV[2], "offset", offset, "rest", rest, "outbox", outbox,
   "reply", cmsgpack.pack(rejected))
 return { "applied", rejected }

@@ -122,6 +122,7 @@ impl Dialer {
             Trouble::new(what.clone(), message).governed_by(&format!("redis.{name}.{key}"))
         };
         if details.contains("certificate")
+            || details.contains("alert")
             || *error.kind() == ErrorKind::Tls && !details.contains("EOF") && !details.contains("reset")
         {
             trouble(format!("the TLS handshake failed: {details}"), "tls").refusal()
@@ -139,7 +140,7 @@ impl Dialer {
                 "delivery",
             )
             .refusal()
-        } else if details.contains("DB index") || details.contains("SELECT") {
+        } else if details.contains("DB index") || details.to_uppercase().contains("SELECT") {
             trouble(format!("cannot select the database: {details}"), "url").refusal()
         } else {
             trouble(format!("cannot connect: {details}"), "url")
@@ -150,7 +151,8 @@ impl Dialer {
 /// fred words an I/O error as Rust's debug text; this keeps only its message.
 fn plain(error: &Error) -> String {
     let details = error.details();
-    let message = details.split_once("message: \"").and_then(|(_, rest)| rest.split_once('"'));
+    let quoted = |field| details.split_once(field).and_then(|(_, rest)| rest.split_once('"'));
+    let message = ["message: \"", "reason: \"", "error: \""].into_iter().find_map(quoted);
     match message.map_or(details, |(message, _)| message) {
         "" | "Canceled." => "the connection was closed".into(),
         message => message.into(),

@@ -3,37 +3,29 @@
 use bytes::Bytes;
 
 use super::deliver::Marker;
-use super::exchange::Replicas;
+use super::exchange::{Replicas, stream_is_full};
 use super::slots::slot;
 use super::{Home, Request};
 use crate::model::TaskId;
-use crate::model::dead_letter::DeadLetter;
-use crate::model::outbox::Outbox;
+use crate::model::dead_letter::{DeadLetter, Entry};
+use crate::model::outbox::Tag;
 use crate::model::packed::Packed;
-use crate::model::wire;
+use crate::model::writes::Letters;
 use crate::status::{Limit, Wait};
-
-/// An entry's id, and what it holds.
-pub type Entry = (String, wire::Result<DeadLetter>);
 
 impl Home {
     pub fn dead_key(&self) -> Bytes {
         self.key("dead")
     }
 
-    /// Adds the commands that write these dead letters and remove the replayed, and gives the growth.
-    pub(super) fn pack_dead_letters(
-        &self,
-        dead: &[DeadLetter],
-        replayed: &[String],
-        into: &mut Packed,
-    ) -> i64 {
+    /// Adds the commands that write these dead letters and remove the replayed.
+    pub(super) fn pack_dead_letters(&self, letters: &Letters, into: &mut Packed) {
         let key = self.dead_key();
-        for id in replayed {
+        for id in &letters.replayed {
             into.push_integer(3);
             [b"XDEL", &*key, id.as_bytes()].iter().for_each(|word| into.push(word));
         }
-        for letter in dead {
+        for letter in &letters.added {
             let fields = letter.fields();
             into.push_integer(3 + 2 * fields.len() as i16);
             [b"XADD", &*key, b"*"].iter().for_each(|word| into.push(word));
@@ -42,26 +34,28 @@ impl Home {
                 into.push(&value);
             }
         }
-        dead.len() as i64 - replayed.len() as i64
+        }
+
+    /// Waits until the stream can take this many more, where the commit cannot look itself. Once a
+    /// commit is stored its letters must go in, or the replay that would make room could never start.
+    pub async fn wait_for_room(&self, wait: &Wait, limit: Limit, adding: usize, max_entries: usize) {
+        let look = || async {
+            let length = self.redis.attempt(wait, limit, &Request::new("XLEN").key(self.dead_key())).await?;
+            match length.integer().unwrap_or(0) as usize {
+                length if length > 0 && length + adding > max_entries => Err(stream_is_full(&self.redis.what, length)),
+                _ => Ok(()),
+            }
+        };
+        wait.persist(look).await
     }
 
     /// Delivers an outbox's dead letters, where the commit could not write them itself.
-    pub async fn deliver_dead_letters(
-        &self,
-        wait: &Wait,
-        limit: Limit,
-        task: TaskId,
-        outbox: &Outbox,
-        max_entries: usize,
-    ) {
+    pub async fn deliver_dead_letters(&self, wait: &Wait, limit: Limit, (task, tag): (TaskId, Tag), letters: &Letters) {
         let mut commands = Packed::default();
-        let adding = self.pack_dead_letters(&outbox.dead, &outbox.replayed, &mut commands);
-        let marker =
-            Marker { pipeline: self.pipeline, sender: format!("{task} dead").into(), tag: outbox.tag };
+        self.pack_dead_letters(letters, &mut commands);
+        let marker = Marker { pipeline: self.pipeline, sender: format!("{task} dead").into(), tag };
         let request = marker.request(Some(slot(&self.dead_key())), vec![self.dead_key()], commands);
-        self.redis
-            .call_one(wait, limit, request.number(max_entries).number(adding), Replicas::Configured)
-            .await;
+        self.redis.call_one(wait, limit, request.arg("even if outdated"), Replicas::Configured).await;
     }
 
     /// Up to `count` entries after `after`, up to and including `until`.

@@ -11,16 +11,16 @@ use super::slots::{self, slot};
 use super::{Redis, Reply, Request};
 use crate::config::spec::Delivery;
 use crate::model::commands::{Command, Commands};
-use crate::model::outbox::Tag;
+use crate::model::outbox::{Delivered, OUTDATED, Tag};
+use crate::model::writes::Rejections;
 use crate::model::packed::Packed;
 use crate::model::{Name, TaskId};
-use crate::status::{Limit, Wait};
+use crate::status::{Limit, Trouble, Wait};
 
 static DELIVER: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("deliver.lua"))));
 
-/// The places in a batch of the outputs that were refused for their own faults, each with the error.
-pub type Rejections = Vec<(usize, String)>;
+
 
 /// Reads a script's reply. `place` turns a command's number in the script into its place in the batch.
 pub fn rejections(reply: &Reply, place: impl Fn(usize) -> usize) -> Rejections {
@@ -63,24 +63,40 @@ impl Redis {
         markers_key(pipeline, self.spec.is_cluster().then(|| slot(key)))
     }
 
+    /// Makes one attempt to remove all of a pipeline's markers. Nothing may be on its way here.
+    pub async fn remove_markers(&self, wait: &Wait, limit: Limit, pipeline: Name) -> Result<(), Trouble> {
+        let slots: Vec<_> = match self.spec.delivery {
+            Delivery::AtLeastOnce => return Ok(()),
+            Delivery::ExactlyOnce if self.spec.is_cluster() => (0..slots::SLOTS as u16).map(Some).collect(),
+            Delivery::ExactlyOnce => vec![None],
+        };
+        for slots in slots.chunks(1_024) {
+            let requests: Vec<_> = slots.iter().map(|slot| Request::new("UNLINK").key(markers_key(pipeline, *slot))).collect();
+            let outcomes = self.attempt_all(wait, limit, &requests, (0..requests.len()).collect(), Replicas::None).await;
+            outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))?;
+            wait.progressed();
+        }
+        Ok(())
+    }
+
     pub async fn deliver(
         &self,
         wait: &Wait,
         limit: Limit,
         (pipeline, task, tag): (Name, TaskId, Tag),
         commands: &Commands,
-    ) -> Rejections {
+    ) -> Delivered {
         let commands: Vec<_> = commands.iter().collect();
-        let mut rejected = match self.spec.delivery {
+        let mut delivered = match self.spec.delivery {
             Delivery::ExactlyOnce => {
                 // Two names may lead to one server, and each has its own part of the outbox.
                 let marker = Marker { pipeline, sender: format!("{task} {}", self.name).into(), tag };
                 self.deliver_once(wait, limit, &marker, &commands).await
             }
-            Delivery::AtLeastOnce => self.deliver_plainly(wait, limit, &commands).await,
+            Delivery::AtLeastOnce => self.deliver_plainly(wait, limit, &commands).await.into(),
         };
-        rejected.sort();
-        rejected
+        delivered.rejections.sort();
+        delivered
     }
 
     async fn deliver_once(
@@ -89,7 +105,7 @@ impl Redis {
         limit: Limit,
         marker: &Marker,
         commands: &[Command<'_>],
-    ) -> Rejections {
+    ) -> Delivered {
         let mut parts: BTreeMap<Option<u16>, Vec<usize>> = BTreeMap::new();
         for (place, command) in commands.iter().enumerate() {
             parts.entry(self.spec.is_cluster().then(|| slot(command.key()))).or_default().push(place);
@@ -108,10 +124,17 @@ impl Redis {
         };
         let requests: Vec<_> = parts.iter().map(request).collect();
         let replies = self.call_all(wait, limit, &requests, Replicas::Configured).await;
-        let part = |(reply, places): (&Reply, &Vec<usize>)| {
-            rejections(reply, |number| places[number.min(places.len() - 1)])
-        };
-        replies.iter().zip(parts.values()).flat_map(part).collect()
+        let mut delivered = Delivered::default();
+        for (reply, places) in replies.iter().zip(parts.values()) {
+            if reply.item(0).text() == "outdated" {
+                let unchained = places.iter().filter(|place| !commands[**place].is_chained());
+                delivered.rejections.extend(unchained.map(|place| (*place, OUTDATED.into())));
+                delivered.is_outdated = true;
+            } else {
+                delivered.rejections.extend(rejections(reply, |number| places[number.min(places.len() - 1)]));
+            }
+        }
+        delivered
     }
 
     /// Goes in waves: a chained command, and all after it on its key, wait until the command that

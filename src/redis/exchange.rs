@@ -8,15 +8,15 @@ use super::pool::{Lease, Pool};
 use super::slots::slot;
 use super::{Redis, Reply, Request};
 use crate::config::redis_url::{Address, Deployment};
+use crate::model::trouble::TroubleKind;
 use crate::model::units::show_duration;
 use crate::status::{Limit, Trouble, Wait};
 
-/// The setting that a full dead-letter stream is reported under.
-pub const MAX_ENTRIES: &str = "dead_letters.max_entries";
+
 /// Errors that say nothing against the command, and the setting that bears on each.
 const WORLD_FAULTS: [(&str, &str); 14] = [
     ("OOM", "maxmemory on the server"),
-    ("FULL", MAX_ENTRIES),
+    ("SLOTMOVING", ""),
     ("NOPERM", "the user's ACL on the server"),
     ("NOREPLICAS", "min-replicas-to-write on the server"),
     ("READONLY", ""),
@@ -104,7 +104,7 @@ impl Redis {
             }
             match first_trouble {
                 // A slot that is moving is no stall until it has taken as long as a request may.
-                Some(trouble) if trouble.message.starts_with("TRYAGAIN") && wait.elapsed() < limit.time => {
+                Some(trouble) if trouble.kind == TroubleKind::SlotMoving && wait.elapsed() < limit.time => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
                 Some(trouble) => wait.retry(trouble).await,
@@ -144,8 +144,10 @@ impl Redis {
                     Outcome::Redirected { to, asking } if round < MAX_REDIRECTIONS => {
                         next.entry(to).or_default().push((*index, asking))
                     }
-                    Outcome::Redirected { .. } => done
-                        .push((*index, Err(self.trouble("TRYAGAIN the nodes disagree on who has a slot")))),
+                    Outcome::Redirected { .. } => {
+                        let trouble = self.trouble("the nodes disagree on who has a slot");
+                        done.push((*index, Err(trouble.of_kind(TroubleKind::SlotMoving))));
+                    }
                 }
             }
             if next.is_empty() {
@@ -208,10 +210,8 @@ impl Redis {
                     .send(wait, limit, vec![&Request::new("SCRIPT").arg("LOAD").arg(script.code)])
                     .await?;
                 if let [Reply::Error(error)] = &loaded[..] {
-                    return Err(Trouble::new(
-                        pool.what.clone(),
-                        format!("cannot load a script, which takes Redis 7 or later: {error}"),
-                    ));
+                    let message = format!("cannot load a script, which takes Redis 7 or later: {error}");
+                    return Err(Trouble::new(pool.what.clone(), message).of_kind(kind_of(error)));
                 }
                 replies = send(&mut lease, wait, limit, requests, routed).await?;
             }
@@ -248,21 +248,22 @@ impl Redis {
                 ),
             };
         }
+        if let Some(length) = error.strip_prefix("FULL ") {
+            return Outcome::Failed(stream_is_full(&pool.what, length.split(' ').next().unwrap_or(length)));
+        }
         let fault = WORLD_FAULTS.iter().find(|(prefix, _)| error.starts_with(prefix));
         if fault.is_none() && request.may_fail {
             return Outcome::Answered(reply);
         }
         // The server's words may quote a key, which is a record's content.
-        let error = error.split(" script: ").next().unwrap_or_default();
-        let error = if error.starts_with("NOPERM") && error.ends_with("' key") {
+        let place = error.rsplit_once(" script: ").filter(|(_, place)| place.contains("@user_script"));
+        let error = place.map_or(&**error, |(error, _)| error);
+        let error = if error.ends_with("' key") {
             "NOPERM this user may not touch one of the keys"
         } else {
             error
         };
-        let trouble = match error.strip_prefix("FULL ") {
-            Some(why) => Trouble::new(format!("dead-letter stream on {}", pool.what), why),
-            None => Trouble::new(pool.what.clone(), error),
-        };
+        let trouble = Trouble::new(pool.what.clone(), error).of_kind(kind_of(error));
         Outcome::Failed(match fault {
             Some((_, setting)) if !setting.is_empty() => trouble.governed_by(setting),
             _ => trouble,
@@ -302,6 +303,23 @@ impl Redis {
             .governed_by(&format!("redis.{}.min_replicas", self.name))
             .overdue())
     }
+}
+
+/// By the code with which a server's error starts.
+fn kind_of(error: &str) -> TroubleKind {
+    match error.split(' ').next() {
+        Some("NOPERM") => TroubleKind::Denied,
+        Some("TRYAGAIN" | "SLOTMOVING") => TroubleKind::SlotMoving,
+        _ => TroubleKind::Other,
+    }
+}
+
+pub(super) fn stream_is_full(server: &str, length: impl std::fmt::Display) -> Trouble {
+    let message =
+        format!("it is full, with {length} entries: mend their cause, then run `etl dead-letters replay` or `purge`");
+    Trouble::new(format!("dead-letter stream on {server}"), message)
+        .governed_by("dead_letters.max_entries")
+        .of_kind(TroubleKind::StreamFull)
 }
 
 async fn send(

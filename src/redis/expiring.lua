@@ -21,7 +21,7 @@ local function check_expiring(packed)
   if not is_denied("SETEX", "", "1", "") then return nil end
   for piece in pieces(packed) do
     for key = 2, #piece, 2 do
-      if is_denied("SETEX", piece[key], "1", "") then return denial("SETEX") end
+      if is_denied("SETEX", piece[key], "1", "") then return denial("SETEX", piece[key], "1", "") end
     end
   end
 end

@@ -5,13 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
-use super::deliver::{self, Rejections};
+use super::deliver;
 use super::exchange::Replicas;
 use super::request::Script;
 use super::{Redis, Reply, Request};
-use crate::model::checkpoint::{Progress, Rest};
+use crate::model::checkpoint::{Mismatch, Progress, Rest};
 use crate::model::commands::Commands;
-use crate::model::dead_letter::DeadLetter;
+use crate::model::writes::{Letters, Rejections};
 use crate::model::outbox::{Epoch, Tag};
 use crate::model::packed::{HEADER, Packed};
 use crate::model::wire::{self, FORMAT, Unreadable};
@@ -36,6 +36,7 @@ pub struct Home {
 
 /// A checkpoint without its state.
 pub struct Header {
+    pub version: u64,
     pub tag: Tag,
     pub position: NextOffset,
     pub rest: Rest,
@@ -62,28 +63,13 @@ pub struct Claimed {
     pub before: Tag,
 }
 
-/// What Redis holds, against what the task expected.
-#[derive(Debug)]
-pub enum Verdict {
-    Confirmed(Rejections),
-    /// Another owner has claimed the task.
-    Fenced,
-    /// Redis lost writes that it had acknowledged.
-    RolledBack,
-    Missing,
-}
-
-impl Verdict {
-    /// From a checkpoint's epoch and sequence.
-    fn of(stored: &Reply, tag: Tag) -> Self {
-        match stored.item(0).integer().zip(stored.item(1).integer()) {
-            None => Self::Missing,
-            Some((epoch, _)) if epoch as u64 > tag.epoch.0 => Self::Fenced,
-            Some(stored) if stored == (tag.epoch.0 as i64, tag.sequence as i64) => {
-                Self::Confirmed(Vec::new())
-            }
-            Some(_) => Self::RolledBack,
-        }
+/// Compares a checkpoint's epoch and sequence with those of the task's last commit.
+fn compare(stored: &Reply, tag: Tag) -> Result<(), Mismatch> {
+    match stored.item(0).integer().zip(stored.item(1).integer()) {
+        None => Err(Mismatch::Missing),
+        Some((epoch, _)) if epoch as u64 > tag.epoch.0 => Err(Mismatch::Fenced),
+        Some(stored) if stored == (tag.epoch.0 as i64, tag.sequence as i64) => Ok(()),
+        Some(_) => Err(Mismatch::RolledBack),
     }
 }
 
@@ -94,9 +80,9 @@ pub struct Commit<'a> {
     pub outbox: Vec<u8>,
     /// What the commit applies itself. On Cluster all of these take the outbox instead.
     pub commands: &'a Commands,
-    pub dead: &'a [DeadLetter],
-    pub replayed: &'a [String],
-    pub max_dead: usize,
+    pub letters: &'a Letters,
+    /// The commit waits while it would take the dead-letter stream past this.
+    pub max_letters: Option<usize>,
     /// The sinks whose rejected commands are only counted.
     pub skipping: &'a [Name],
 }
@@ -129,9 +115,10 @@ impl Home {
         }
         let number =
             |index| reply.item(index).integer().filter(|number| (0..1 << 53).contains(number)).ok_or(BAD);
-        wire::check_format(number(0)? as u64)?;
+        let version = wire::check_format(number(0)? as u64)?;
         let Reply::Text(outbox) = reply.item(6) else { return Err(BAD) };
         Ok(Some(Header {
+            version,
             tag: Tag { epoch: Epoch(number(1)? as u64), sequence: number(2)? as u64 },
             position: NextOffset(number(3)?),
             rest: *[Rest::Busy, Rest::Settled, Rest::Closed].get(number(4)? as usize).ok_or(BAD)?,
@@ -197,18 +184,16 @@ impl Home {
     }
 
     /// Safe to repeat: a commit that was applied answers as it did the first time.
-    pub async fn commit(&self, wait: &Wait, limit: Limit, commit: Commit<'_>) -> Verdict {
+    pub async fn commit(&self, wait: &Wait, limit: Limit, commit: Commit<'_>) -> Result<Rejections, Mismatch> {
         let replicas =
             if commit.outbox.is_empty() { Replicas::Configured } else { Replicas::AtLeastOneIfAny };
         let (request, places) = self.commit_request(commit);
         let reply = self.redis.call_one(wait, limit, request, replicas).await;
         match reply.item(0).text() {
-            "applied" => Verdict::Confirmed(deliver::rejections(&reply, |number| {
-                places.get(number).copied().unwrap_or(usize::MAX)
-            })),
-            "fenced" => Verdict::Fenced,
-            "missing" => Verdict::Missing,
-            _ => Verdict::RolledBack,
+            "applied" => Ok(deliver::rejections(&reply, |number| places.get(number).copied().unwrap_or(usize::MAX))),
+            "fenced" => Err(Mismatch::Fenced),
+            "missing" => Err(Mismatch::Missing),
+            _ => Err(Mismatch::RolledBack),
         }
     }
 
@@ -239,7 +224,7 @@ impl Home {
             origins.extend((author as u16).to_be_bytes());
             origins.extend(origin.offset.unwrap_or(-1).to_be_bytes());
         }
-        let adding = self.pack_dead_letters(commit.dead, commit.replayed, &mut commands);
+        self.pack_dead_letters(commit.letters, &mut commands);
         let mut listed = Packed::default();
         for (sink, task) in authors {
             let keeps = if commit.skipping.contains(&sink) { "0" } else { "1" };
@@ -255,16 +240,17 @@ impl Home {
             .number(position.0)
             .number(rest as u8)
             .args([commit.outbox, commands.finish(), changes.puts.finish(), changes.deletes.finish()])
-            .number(commit.max_dead)
-            .number(adding)
+            .number(commit.max_letters.map_or(-1, |max| max as i64))
+            .number(commit.letters.added.len())
             .args([listed.finish(), origins, commit.task.to_string().into()])
+            .number(FORMAT)
             .args(expiring);
         (request, places)
     }
 
     /// Checks, without writing, that the checkpoint is still the one that `tag` left.
-    pub async fn verify(&self, wait: &Wait, limit: Limit, task: TaskId, tag: Tag) -> Verdict {
-        Verdict::of(&self.redis.call(wait, limit, self.tag_request(task)).await, tag)
+    pub async fn verify(&self, wait: &Wait, limit: Limit, task: TaskId, tag: Tag) -> Result<(), Mismatch> {
+        compare(&self.redis.call(wait, limit, self.tag_request(task)).await, tag)
     }
 
     /// Makes one attempt to do so for many tasks at once, and gives those that it could confirm.
@@ -273,13 +259,26 @@ impl Home {
         let all = (0..requests.len()).collect();
         let replies = self.redis.attempt_all(wait, limit, &requests, all, Replicas::None).await;
         let confirmed = |(at, reply): (usize, Result<Reply, Trouble>)| {
-            matches!(Verdict::of(&reply.ok()?, tasks[at].1), Verdict::Confirmed(_)).then_some(tasks[at])
+            compare(&reply.ok()?, tasks[at].1).is_ok().then_some(tasks[at])
         };
         replies.into_iter().filter_map(confirmed).collect()
     }
 
     fn tag_request(&self, task: TaskId) -> Request {
         Request::new("HMGET").key(self.task_key(task)).args(["epoch", "seq"])
+    }
+
+    /// The position of each task that has a checkpoint, and one field of it.
+    pub async fn positions_with(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        tasks: &[TaskId],
+        field: &'static [u8],
+    ) -> Vec<(Option<NextOffset>, Reply)> {
+        let request = |task: &TaskId| Request::new("HMGET").key(self.task_key(*task)).arg("offset").arg(field).may_fail();
+        let replies = self.redis.call_all(wait, limit, &tasks.iter().map(request).collect::<Vec<_>>(), Replicas::None).await;
+        replies.iter().map(|reply| (reply.item(0).integer().map(NextOffset), reply.item(1).clone())).collect()
     }
 
     /// The pipeline's notes: fingerprints, first partition counts, and requests to every process.

@@ -1,19 +1,34 @@
 //! Answers a batch of lookups.
 
+//!
+//! Answers are measured before they are fetched, so that one request brings only so many bytes, and an
+//! answer over the limit brings none.
+
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 
 use super::exchange::Replicas;
+use super::request::Script;
 use super::{Redis, Reply, Request};
 use crate::config::plan::Read;
+use crate::config::spec::Delivery;
 use crate::model::lookup::{Found, Query};
+use crate::model::trouble::TroubleKind;
 use crate::status::{Limit, Trouble, Wait};
+
+static MEASURE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!("#!lua flags=no-writes\n", include_str!("measure.lua"))));
 
 /// A list shorter than this can be taken for a pub/sub message by the client library.
 const SAFE_LIST: usize = 5;
+/// No further answer is fetched once a batch has this much.
+const BYTES_PER_BATCH: usize = 4 << 20;
 
 impl Redis {
-    /// Waits for as long as Redis is at fault. The answers are in the queries' order.
-    pub async fn look_up(&self, wait: &Wait, limit: Limit, read: Read, queries: &[Query]) -> Vec<Found> {
+    /// Waits for as long as Redis is at fault. The answers are in the queries' order, and end early where
+    /// they are large.
+    pub async fn look_up(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[Query]) -> Vec<Found> {
         let (mut known, mut distinct) = (hashbrown::HashMap::with_capacity(queries.len()), Vec::new());
         let mut place_of = |query| {
             *known.entry(query).or_insert_with(|| {
@@ -22,50 +37,87 @@ impl Redis {
             })
         };
         let places: Vec<_> = queries.iter().map(&mut place_of).collect();
-        let answers = self.look_up_distinct(wait, limit, read, &distinct).await;
-        places.into_iter().filter_map(|place| answers.get(place).cloned()).collect()
+        let answers = match self.get_at_once(wait, limit, read, max_answer, &distinct).await {
+            Some(answers) => answers,
+            None => self.look_up_measured(wait, limit, read, max_answer, &distinct).await,
+        };
+        places.into_iter().map_while(|place| answers.get(place).cloned()).collect()
     }
 
-    async fn look_up_distinct(
-        &self,
-        wait: &Wait,
-        limit: Limit,
-        read: Read,
-        queries: &[&Query],
-    ) -> Vec<Found> {
-        if read != Read::Get || self.spec.is_cluster() || queries.len() < SAFE_LIST {
-            return self.look_up_each(wait, limit, read, queries).await;
+    /// Uses one `MGET`, where all the keys hold small strings or nothing.
+    async fn get_at_once(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[&Query]) -> Option<Vec<Found>> {
+        let runs_scripts = self.spec.delivery == Delivery::ExactlyOnce;
+        if read != Read::Get || self.spec.is_cluster() || !runs_scripts || queries.len() < SAFE_LIST {
+            return None;
         }
-        let keys = queries.iter().map(|query| bytes(&query.key));
-        let Reply::List(values) = self.call(wait, limit, Request::new("MGET").args(keys)).await else {
-            return self.look_up_each(wait, limit, read, queries).await;
+        let keys: Vec<_> = queries.iter().map(|query| bytes(query.key())).collect();
+        let measure = Request::script(&MEASURE, Vec::new()).args(keys.clone()).may_fail();
+        let total = self.measure(wait, limit, &[measure]).await?.pop()?.integer()?;
+        if usize::try_from(total).ok()? > max_answer.min(BYTES_PER_BATCH) {
+            return None;
+        }
+        match self.call(wait, limit, Request::new("MGET").args(keys)).await {
+            Reply::List(values) => Some(values.into_iter().map(found).collect()),
+            _ => None,
+        }
+    }
+
+    async fn look_up_measured(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[&Query]) -> Vec<Found> {
+        let mut sizes = self.sizes(wait, limit, read, queries).await.unwrap_or_else(|| vec![0; queries.len()]);
+        let mut total = 0;
+        sizes.retain(|size| {
+            let has_room = total < BYTES_PER_BATCH;
+            total += if *size <= max_answer { *size } else { 0 };
+            has_room
+        });
+        let wanted: Vec<_> = queries.iter().zip(&sizes).filter(|(_, size)| **size <= max_answer).map(|(query, _)| *query).collect();
+        let mut answers = self.look_up_each(wait, limit, read, &wanted).await.into_iter();
+        sizes.into_iter().map_while(|size| if size > max_answer { Some(Found::TooLarge(size)) } else { answers.next() }).collect()
+    }
+
+    /// The bytes of each answer, where the server can and may tell.
+    async fn sizes(&self, wait: &Wait, limit: Limit, read: Read, queries: &[&Query]) -> Option<Vec<usize>> {
+        let request = |query: &&Query| match read {
+            Read::Get => Some(with_query(Request::new("STRLEN"), query)),
+            Read::Hget => Some(with_query(Request::new("HSTRLEN"), query)),
+            // A proxy may hang up on this command.
+            Read::Hgetall if self.spec.delivery == Delivery::AtLeastOnce => None,
+            Read::Hgetall => Some(with_query(Request::new("MEMORY").arg("USAGE"), query).args(["SAMPLES", "0"])),
+            Read::Sismember => None,
         };
-        // MGET hides a key of the wrong type among the misses, so those are checked for being real.
-        let missed: Vec<_> = queries
-            .iter()
-            .zip(&values)
-            .filter(|(_, value)| **value == Reply::Nil)
-            .map(|(query, _)| bytes(&query.key))
-            .collect();
-        if !missed.is_empty()
-            && self.call(wait, limit, Request::new("EXISTS").args(missed)).await != Reply::Integer(0)
-        {
-            return self.look_up_each(wait, limit, read, queries).await;
+        let requests: Vec<_> = queries.iter().map(request).collect::<Option<_>>()?;
+        let Some(replies) = self.measure(wait, limit, &requests).await else {
+            let (name, command) = (self.name, String::from_utf8_lossy(&requests.first()?.name).into_owned());
+            let text = format!(
+                "redis {name}: this user may not run {command}, so an answer over max_answer is fetched before it is refused; grant it"
+            );
+            self.status.warn(&format!("{command} on {name}"), text);
+            return None;
+        };
+        // A key that cannot be measured cannot be read either, and the reading says why.
+        Some(replies.iter().map(|reply| reply.integer().unwrap_or(0) as usize).collect())
+    }
+
+    /// Sends requests of one command. Gives `None` if the user may not run it, and then never asks again.
+    async fn measure(&self, wait: &Wait, limit: Limit, requests: &[Request]) -> Option<Vec<Reply>> {
+        let command = &requests.first()?.name;
+        while !self.denied_measures.lock().contains(command) {
+            let outcomes = self.attempt_all(wait, limit, requests, (0..requests.len()).collect(), Replicas::None).await;
+            match outcomes.into_iter().map(|(_, outcome)| outcome).collect() {
+                Ok(replies) => return Some(replies),
+                Err(Trouble { kind: TroubleKind::Denied, .. }) => drop(self.denied_measures.lock().insert(command.clone())),
+                Err(trouble) => wait.retry(trouble).await,
+            }
         }
-        values.into_iter().map(found).collect()
+        None
     }
 
     async fn look_up_each(&self, wait: &Wait, limit: Limit, read: Read, queries: &[&Query]) -> Vec<Found> {
-        let request = |query: &Query| {
-            Request::new(read.command())
-                .key(bytes(&query.key))
-                .args(query.argument.as_deref().map(bytes))
-                .may_fail()
-        };
+        let request = |query: &Query| with_query(Request::new(read.command()), query);
         // In RESP2 a small hash is such a list too, so it is read by a scan of one page.
         let scans = read == Read::Hgetall && !self.dialer.speaks_resp3;
         let scan = |query: &Query| {
-            Request::new("HSCAN").key(bytes(&query.key)).args(["0", "COUNT", "100000000"]).may_fail()
+            Request::new("HSCAN").key(bytes(query.key())).args(["0", "COUNT", "100000000"]).may_fail()
         };
         let requests: Vec<_> =
             queries.iter().map(|query| if scans { scan(query) } else { request(query) }).collect();
@@ -81,6 +133,11 @@ impl Redis {
             }
         }
     }
+}
+
+/// Adds the key, and the field or member.
+fn with_query(request: Request, query: &Query) -> Request {
+    request.key(bytes(query.key())).args(query.0.iter().skip(1).map(|word| bytes(word))).may_fail()
 }
 
 fn bytes(key: &[u8]) -> Bytes {

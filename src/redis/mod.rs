@@ -15,15 +15,12 @@ mod request;
 mod sentinel;
 mod slots;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use dead_letters::Entry;
-pub use deliver::Rejections;
-pub use exchange::MAX_ENTRIES;
-pub use home::{Claim, Claimed, Commit, Header, Home, Verdict};
+pub use home::{Claim, Claimed, Commit, Header, Home};
 pub use inspect::{Finding, Severity};
 pub use request::{Reply, Request};
 
@@ -45,6 +42,8 @@ pub struct Redis {
     pools: Mutex<BTreeMap<Address, Arc<Pool>>>,
     sentinels: sentinel::Sentinels,
     slots: slots::SlotMap,
+    /// The commands for measuring a lookup's answer that this user may not run.
+    denied_measures: Mutex<BTreeSet<bytes::Bytes>>,
 }
 
 impl Redis {
@@ -59,6 +58,7 @@ impl Redis {
             pools: Mutex::default(),
             sentinels: sentinel::Sentinels::default(),
             slots: slots::SlotMap::default(),
+            denied_measures: Mutex::default(),
         });
         tokio::spawn(redis.clone().keep_alive());
         if let Deployment::Sentinel { service } = &spec.url.deployment {

@@ -15,6 +15,7 @@ use crate::config::redis_url::Address;
 use crate::config::spec;
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
+use crate::model::trouble::TroubleKind;
 use crate::status::{Limit, PoolStats, Trouble, Wait};
 
 pub struct Pool {
@@ -105,7 +106,8 @@ impl Pool {
                 }
                 Err(trouble) => {
                     self.stats.timeouts.fetch_add(1, Relaxed);
-                    wait.report(Trouble { message: self.held(queued.1.elapsed()), ..trouble });
+                    let kind = TroubleKind::PoolFull(self.what.clone());
+                    wait.report(Trouble { kind, message: self.held(queued.1.elapsed()), ..trouble });
                 }
             }
         }

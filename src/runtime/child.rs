@@ -1,5 +1,7 @@
 //! The processes that the demo and the simulation start. Each ends with its parent, however that ends.
 
+#![allow(unsafe_code, reason = "the standard library can neither signal a child nor tie it to its parent")]
+
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;

@@ -1,51 +1,47 @@
-//! Runs a pipeline: all the I/O around the engine.
+//! Runs a pipeline: all the I/O around the tasks.
 //!
 //! The main thread does the waiting: Redis, the group, signals. Workers run tasks, and hand their
 //! requests to it, so a busy script never eats a request's deadline. The watchdog and the HTTP routes
 //! each have a thread of their own.
+//!
+//! Each group of modules below imports only the groups after it.
 
 pub mod admin;
-pub mod child;
-mod drain;
-mod monitor;
-mod notes;
-mod process;
-mod reload;
-mod start;
 mod supervisor;
-mod tables;
-mod task;
+
 mod watchdog;
 mod worker;
 
-#[cfg(test)]
-mod simulation;
+mod driver;
+
+mod monitor;
+mod tables;
+
+mod commit;
+mod notes;
+mod restore;
+mod start;
+
+mod connections;
+
+pub mod child;
+mod fatal;
+mod files;
+mod handle;
+mod limits;
+mod options;
+mod pending;
+mod topics;
+
+// SIMULATION
 
 use std::sync::Arc;
 
-pub use process::{Exit, Fatal};
+pub use fatal::{Exit, Fatal};
+pub use options::{Options, Until};
 
-use crate::config::{Plan, Problems};
+use crate::config::Plan;
 use crate::status::Status;
-
-#[derive(Clone, PartialEq)]
-pub enum Until {
-    /// A signal ends the run.
-    Stopped,
-    /// All that was in the topics at the start has been committed.
-    End { close_windows: bool },
-    /// The dead letters up to this entry have been replayed. The sources are not read.
-    Replayed(String),
-}
-
-pub struct Options {
-    pub until: Until,
-    pub watch: bool,
-    /// How the file is named in messages that give a command to run.
-    pub file: String,
-    /// Reads the config again, for a reload.
-    pub load: Arc<dyn Fn() -> Result<Plan, Problems> + Send + Sync>,
-}
 
 /// Runs to the end. Threads that are stuck are left behind, so the process must then exit.
 pub fn run(plan: Plan, status: Arc<Status>, options: Options) -> Result<(), Fatal> {

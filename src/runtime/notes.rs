@@ -2,78 +2,90 @@
 
 use std::collections::BTreeMap;
 
-use super::process::{Fatal, Servers, Topics, home_limit};
+use super::fatal::Fatal;
+use super::limits::home_limit;
+use super::topics::{Topics, partition_count};
 use crate::config::Plan;
-use crate::config::plan::NodeId;
+use crate::config::plan::{Fingerprint, NodeId};
 use crate::model::Name;
-use crate::model::wire::{self, FORMAT};
+use crate::model::wire::{self, FORMAT, Unreadable};
+use crate::redis::Home;
 use crate::status::Wait;
 
+pub type Notes = BTreeMap<String, String>;
+
+pub const VERSION: &str = "v";
 /// The id of the last dead letter to replay.
 pub const REPLAY: &str = "replay";
 /// Followed by the note of a call that could not be interrupted.
 pub const STUCK: &str = "stuck:";
 /// Where the last process to start a run with an end found the sources to end.
 pub const ENDS: &str = "ends";
-pub const STAGE: &str = "stage:";
+
+pub fn fingerprint_field(stage: &str) -> String {
+    format!("stage:{stage}")
+}
 
 /// How many partitions the topic had when the pipeline first ran. Later ones start at their beginning.
 pub fn partitions_field(topic: Name) -> String {
     format!("partitions:{topic}")
 }
 
-pub fn stuck_notes(notes: &BTreeMap<String, String>) -> Vec<String> {
+/// The time that the last reset went back to for a window stage. Windows that start earlier are not whole.
+pub fn windows_from_field(stage: Name) -> String {
+    format!("windows_from:{stage}")
+}
+
+pub fn stuck_notes(notes: &Notes) -> Vec<String> {
     notes.keys().filter_map(|field| field.strip_prefix(STUCK)).map(String::from).collect()
 }
 
-/// A stage's fingerprint, with the partitions that its keys are spread over.
-pub fn fingerprint(plan: &Plan, topics: &Topics, node: NodeId) -> Option<String> {
-    let count = |topic: &Name| topics.get(topic).map_or(0, |topic| topic.leaders.len());
-    let hosts: Vec<_> = plan
-        .host_topics(node)
-        .iter()
-        .map(|topic| format!("{} partitions of {topic}", count(topic)))
-        .collect();
-    Some(format!("{}, over {}", plan.fingerprint(node)?, hosts.join(" and ")))
+/// The format of notes that have one.
+pub fn version(notes: &Notes) -> wire::Result<Option<u64>> {
+    notes.get(VERSION).map(|version| wire::check_format(version.parse().unwrap_or(0))).transpose()
 }
 
-pub fn changed_fingerprint(stage: Name, was: &str, is: &str, file: &str) -> Fatal {
-    Fatal::person(format!(
-        "the stored state of stage {stage} no longer fits it, since its keys or windows have changed or moved. It was \
-         `{was}`, and is now `{is}`. Undo the change, or drop that state with `etl reset {file} --stage {stage}`"
-    ))
+pub fn refuse(plan: &Plan, why: &Unreadable, file: &str) -> Fatal {
+    let remedy = match why {
+        Unreadable::Damaged(_) => format!("; restore Redis from a backup, or start afresh with `etl reset {file} --to earliest`"),
+        Unreadable::Newer(_) | Unreadable::UnknownWrites(_) => String::new(),
+    };
+    Fatal::person(format!("cannot use etl:{}:pipeline in Redis: {why}{remedy}", plan.spec.name))
+}
+
+pub fn fingerprint(plan: &Plan, topics: &Topics, node: NodeId) -> Option<Fingerprint> {
+    Fingerprint::of(plan, node, |topic| partition_count(topics, topic))
+}
+
+/// Refuses state that was stored under another fingerprint.
+pub fn check_fingerprint(stage: Name, stored: &str, print: &Fingerprint, file: &str) -> Result<(), Fatal> {
+    print.check(stored).map_err(|was| {
+        Fatal::person(format!(
+            "the stored state of stage {stage} no longer fits it, since its keys or windows have changed or moved. It was \
+             `{was}`, and is now `{print}`. Undo the change, or drop that state with `etl reset {file} --stage {stage}`"
+        ))
+    })
 }
 
 /// Refuses a newer format or a changed fingerprint before anything is written, then notes what is new.
-pub async fn check(
-    servers: &Servers,
-    plan: &Plan,
-    topics: &Topics,
-    file: &str,
-    wait: &Wait,
-) -> Result<(), Fatal> {
-    let (home, limit) = (&servers.home, home_limit(plan));
+pub async fn check(home: &Home, plan: &Plan, topics: &Topics, file: &str, wait: &Wait) -> Result<(), Fatal> {
+    let limit = home_limit(plan);
     let known = wait.persist(|| home.notes(wait, limit)).await;
-    let stages =
-        (0..plan.nodes.len()).filter_map(|id| Some((plan.nodes[id].name, fingerprint(plan, topics, id)?)));
-    let stages: Vec<_> = stages.map(|(stage, print)| (stage, format!("{STAGE}{stage}"), print)).collect();
-    if let Some(version) = known.get("v") {
-        let checked = wire::check_format(version.parse().unwrap_or(0));
-        checked.map_err(|why| {
-            Fatal::person(format!("cannot use etl:{}:pipeline in Redis: {why}", plan.spec.name))
-        })?;
+    let version = version(&known).map_err(|why| refuse(plan, &why, file))?;
+    let stages: Vec<_> = (0..plan.nodes.len()).filter_map(|id| Some((plan.nodes[id].name, fingerprint(plan, topics, id)?))).collect();
+    for (stage, print) in &stages {
+        known.get(&fingerprint_field(stage)).map_or(Ok(()), |stored| check_fingerprint(*stage, stored, print, file))?;
     }
-    for (stage, field, print) in &stages {
-        if let Some(was) = known.get(field).filter(|was| *was != print) {
-            return Err(changed_fingerprint(*stage, was, print, file));
-        }
+    if version != Some(FORMAT) {
+        home.note(wait, limit, VERSION, Some(&FORMAT.to_string())).await;
     }
-    home.note_once(wait, limit, "v", &FORMAT.to_string()).await;
-    for (stage, field, print) in &stages {
+    for (stage, print) in &stages {
         // Another process may have come first, with another config.
-        let was = home.note_once(wait, limit, field, print).await;
-        if was != *print {
-            return Err(changed_fingerprint(*stage, &was, print, file));
+        let (field, encoded) = (fingerprint_field(stage), print.encode());
+        let stored = home.note_once(wait, limit, &field, &encoded).await;
+        check_fingerprint(*stage, &stored, print, file)?;
+        if stored != encoded {
+            home.note(wait, limit, &field, Some(&encoded)).await;
         }
     }
     for (name, topic) in topics {

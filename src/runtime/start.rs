@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::process::{Fatal, Servers, Topics};
+use super::connections::Connections;
+use super::fatal::Fatal;
+use super::topics::{Topics, tasks_of};
 use crate::config::Plan;
-use crate::config::plan::Kind;
+use crate::config::plan::{Node, SinkPlan};
 use crate::kafka::{Kafka, Topic};
 use crate::model::Name;
 use crate::model::units::show_duration;
 use crate::redis::Severity;
-use crate::status::{Phase, StageStats, Status, Trouble, Wait};
+use crate::status::{StageStats, Status, Trouble, Wait};
 
 const STARTING: Name = Name::fixed("start");
 
@@ -26,9 +28,7 @@ impl Steps<'_> {
         name: &str,
         step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>,
     ) -> Result<T, Fatal> {
-        if let Phase::Starting(shown) = &mut self.status.board().phase {
-            *shown = name.into();
-        }
+        self.status.show_step(name);
         let (wait, limit) = (self.status.wait(STARTING, None), self.plan.spec.runtime.startup_timeout.0);
         let overdue = async {
             while let Some(left) = limit.checked_sub(wait.elapsed()) {
@@ -42,8 +42,8 @@ impl Steps<'_> {
         }
     }
 
-    pub async fn connect_to_redis(self, servers: &Servers) -> Result<(), Fatal> {
-        for redis in &servers.redis {
+    pub async fn connect_to_redis(self, connections: &Connections) -> Result<(), Fatal> {
+        for redis in &connections.redis {
             let inspect = async |wait: &Wait| unless_refused(wait, || redis.inspect(wait)).await;
             for finding in self.run(&format!("connecting to redis {}", redis.name), inspect).await? {
                 let text = format!("{}: {}", finding.about, finding.text);
@@ -63,8 +63,8 @@ impl Steps<'_> {
         let find = async |wait: &Wait| {
             let mut topics = Topics::new();
             for (id, node) in plan.nodes.iter().enumerate() {
-                if let Kind::Kafka(sink) = &node.kind {
-                    existing_topic(kafka, wait, sink.topic.0, &format!("sink {}", node.name)).await?;
+                if let Some(topic) = node.sink().and_then(SinkPlan::topic) {
+                    existing_topic(kafka, wait, topic, &format!("sink {}", node.name)).await?;
                 }
                 for name in node.topics() {
                     let senders = plan.sender_topics(id).into_iter().filter_map(|sender| topics.get(&sender));
@@ -79,6 +79,38 @@ impl Steps<'_> {
         };
         self.run("connecting to kafka", find).await
     }
+
+    pub async fn check_group(self, kafka: &Kafka, topics: &Topics, file: &str) -> Result<(), Fatal> {
+        let check = async |wait: &Wait| {
+            // A group that refuses this user says so when the process joins it.
+            let ask = || async {
+                match group_conflict(kafka, wait, self.plan, topics, file).await {
+                    Err(trouble) if trouble.is_refusal => Ok(None),
+                    answer => answer,
+                }
+            };
+            wait.persist(ask).await.map_or(Ok(()), Err)
+        };
+        self.run(JOINING, check).await
+    }
+}
+
+pub const JOINING: &str = "joining the kafka consumer group";
+
+/// Why this pipeline must not use its group, if another one reads one of these topics through it.
+pub async fn group_conflict(kafka: &Kafka, wait: &Wait, plan: &Plan, topics: &Topics, file: &str) -> Result<Option<Fatal>, Trouble> {
+    for topic in topics.keys() {
+        if let Some(other) = kafka.other_pipeline(wait, tasks_of(topics, *topic)).await? {
+            let (group, name) = (plan.group(), plan.spec.name);
+            return Ok(Some(Fatal::person(format!(
+                "the consumer group {group} belongs to the pipeline {other}, which reads {topic} through it. Two pipelines \
+                 in one group would each get only part of the topic. Give {name} a group of its own, as with \
+                 `--set kafka.group={name}`. If {other} is gone for good, hand its group over with \
+                 `etl reset {file} --to earliest`, latest or a time"
+            ))));
+        }
+    }
+    Ok(None)
 }
 
 pub fn timed_out(plan: &Plan, step: &str, cause: Option<String>) -> Fatal {
@@ -135,7 +167,7 @@ async fn rekey_topic(kafka: &Kafka, wait: &Wait, name: Name, partitions: i32) ->
 /// Shows a plan's stages in the status, and keeps the counts of those that it already had.
 pub fn show_stages(status: &Status, plan: &Plan) {
     let mut board = status.board();
-    let stage = |node: &crate::config::plan::Node| StageStats {
+    let stage = |node: &Node| StageStats {
         name: node.name,
         kind: node.kind_name(),
         from: node.inputs.iter().map(|input| input.label).collect(),

@@ -4,17 +4,28 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use super::fatal::{Alarm, Fatal};
+use super::limits::home_limit;
+use super::monitor::{CurrentPlan, current};
 use super::notes;
-use super::process::{Alarm, Fatal, Process, home_limit};
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
-use crate::script::{Busy, Pulse, Running, Vigil};
+use crate::redis::Home;
+use crate::script::{Busy, Pulse, Running, PulseWatcher};
 use crate::status::{Phase, Status, Trouble, Wait};
 
 const TICK: Duration = Duration::from_millis(100);
 
 /// What there is to watch once the start has got that far.
-pub type Watched = Arc<OnceLock<(Arc<Process>, Vec<Arc<Pulse>>)>>;
+pub type Watched = Arc<OnceLock<Workers>>;
+
+pub struct Workers {
+    pub pulses: Vec<Arc<Pulse>>,
+    pub plan: CurrentPlan,
+    /// Where a record that a script is stuck on is noted, and the thread that can do so.
+    pub home: Arc<Home>,
+    pub main: tokio::runtime::Handle,
+}
 
 pub fn spawn(status: Arc<Status>, alarm: Alarm) -> Result<Watched, Fatal> {
     let (watched, now) = (Watched::default(), Instant::now());
@@ -22,7 +33,7 @@ pub fn spawn(status: Arc<Status>, alarm: Alarm) -> Result<Watched, Fatal> {
         status,
         alarm,
         watched: watched.clone(),
-        vigils: BTreeMap::new(),
+        watchers: BTreeMap::new(),
         has_given_up: false,
         held: BTreeMap::new(),
         steady_since: now,
@@ -53,7 +64,7 @@ struct Watchdog {
     alarm: Alarm,
     watched: Watched,
     /// By worker.
-    vigils: BTreeMap<usize, Vigil>,
+    watchers: BTreeMap<usize, PulseWatcher>,
     has_given_up: bool,
     held: BTreeMap<(Name, TaskId, Arc<str>), Wait>,
     /// Since when this thread has run without a pause, and with no stall that a wait has named.
@@ -65,11 +76,11 @@ struct Watchdog {
 impl Watchdog {
     fn look(&mut self) {
         let watched = self.watched.clone();
-        let Some((process, pulses)) = watched.get() else { return };
-        let mut found: Vec<_> = pulses
+        let Some(workers) = watched.get() else { return };
+        let mut found: Vec<_> = workers.pulses
             .iter()
             .enumerate()
-            .filter_map(|(worker, pulse)| self.stuck_script(process, worker, pulse))
+            .filter_map(|(worker, pulse)| self.stuck_script(workers, worker, pulse))
             .collect();
         let stalls = self.status.stalls();
         if std::mem::replace(&mut self.looked_at, Instant::now()).elapsed() > 20 * TICK {
@@ -81,7 +92,7 @@ impl Watchdog {
             && self.status.board().phase == Phase::Running;
         self.steady_since = if is_steady { self.steady_since.max(self.unpaused_at) } else { Instant::now() };
         found.extend(self.no_output());
-        found.extend(self.no_progress(process, |task| {
+        found.extend(self.no_progress(workers, |task| {
             stalls.iter().any(|stall| {
                 stall.task == Some(task)
                     && !self.held.contains_key(&(stall.stage, task, stall.waiting_on.clone()))
@@ -96,13 +107,13 @@ impl Watchdog {
         }
     }
 
-    fn stuck_script(&mut self, process: &Arc<Process>, worker: usize, pulse: &Pulse) -> Option<Suspicion> {
-        let (busy, silent) = self.vigils.entry(worker).or_default().look(pulse, TICK)?;
-        if let Some(verdict) = busy.verdict(silent, process.plan().spec.runtime.startup_timeout.0)
+    fn stuck_script(&mut self, workers: &Workers, worker: usize, pulse: &Pulse) -> Option<Suspicion> {
+        let (busy, silent) = self.watchers.entry(worker).or_default().look(pulse, TICK)?;
+        if let Some(verdict) = busy.verdict(silent, current(&workers.plan).spec.runtime.startup_timeout.0)
             && !std::mem::replace(&mut self.has_given_up, true)
         {
             match busy {
-                Busy::Call(running) => self.give_up(process, running, verdict),
+                Busy::Call(running) => self.give_up(workers, running, verdict),
                 Busy::Starting(_) => self.alarm.raise(Fatal::deadline(verdict)),
             }
         }
@@ -126,12 +137,12 @@ impl Watchdog {
     }
 
     /// Notes the record in Redis, so that the next start makes it a dead letter, and ends the process.
-    fn give_up(&self, process: &Arc<Process>, running: Running, verdict: String) {
-        let (process, alarm, main) = (process.clone(), self.alarm.clone(), process.main.clone());
-        main.spawn(async move {
-            let wait = process.status.wait(running.stage, Some(running.origin.task));
-            let (limit, field) = (home_limit(&process.plan()), format!("{}{}", notes::STUCK, running.note()));
-            let noted = process.servers.home.note(&wait, limit, &field, Some("1"));
+    fn give_up(&self, workers: &Workers, running: Running, verdict: String) {
+        let (home, alarm, limit) = (workers.home.clone(), self.alarm.clone(), home_limit(&current(&workers.plan)));
+        let wait = self.status.wait(running.stage, Some(running.origin.task));
+        workers.main.spawn(async move {
+            let field = format!("{}{}", notes::STUCK, running.note());
+            let noted = home.note(&wait, limit, &field, Some("1"));
             let next = match tokio::time::timeout(2 * limit.time, noted).await {
                 Ok(()) => "The next start makes that record a dead letter, and goes on",
                 Err(_) => "Redis could not be told, so the next start will meet that record again",
@@ -162,8 +173,8 @@ impl Watchdog {
         board.stages.iter().filter_map(suspect).collect()
     }
 
-    fn no_progress(&self, process: &Process, is_explained: impl Fn(TaskId) -> bool) -> Vec<Suspicion> {
-        let deadline = process.plan().spec.checkpoint.deadline.0;
+    fn no_progress(&self, workers: &Workers, is_explained: impl Fn(TaskId) -> bool) -> Vec<Suspicion> {
+        let deadline = current(&workers.plan).spec.checkpoint.deadline.0;
         let board = self.status.board();
         let suspect = |(task, stats): (&TaskId, &crate::status::TaskStats)| {
             let since = stats.active.max(self.unpaused_at);

@@ -69,11 +69,11 @@ impl StallLog {
             let group = || stalls.iter().filter(is_same).collect::<Vec<_>>();
             // Quiet tasks that only check their checkpoints, and tasks that queue for a pool, have
             // nothing to add about a server that the log has already named.
-            let cause = stall.waiting_on.trim_start_matches("pool of ");
-            let is_symptom = stall.stage == CHECKPOINT || cause.len() < stall.waiting_on.len();
+            let cause = stall.pool_of.as_ref().unwrap_or(&stall.waiting_on);
+            let is_symptom = stall.stage == CHECKPOINT || stall.pool_of.is_some();
             let key = (stall.waiting_on.clone(), stall.stage);
             let named =
-                self.known.keys().find(|known| **known == key || is_symptom && *known.0 == *cause).cloned();
+                self.known.keys().find(|known| **known == key || is_symptom && known.0 == *cause).cloned();
             match named.and_then(|key| self.known.get_mut(&key)) {
                 Some(known) => {
                     known.seen = now;

@@ -14,13 +14,16 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 pub use report::{Report, Stall, State};
-pub use stats::{CheckpointRecord, PoolStats, StageStats, TaskStats};
-pub use wait::{Limit, Trouble, Wait};
+pub use stats::{PoolStats, StageStats, TaskStats};
+pub use wait::{Limit, Wait, Waits};
+
+pub use crate::model::trouble::Trouble;
+
+use crate::model::counts::CheckpointRecord;
 
 use crate::model::{Name, TaskId, WallTime};
 
-/// The stage of a wait that serves no stage in particular.
-pub const CHECKPOINT: Name = Name::fixed("checkpoint");
+pub const CHECKPOINT: Name = Name::CHECKPOINT;
 
 const RECENT_CHECKPOINTS: usize = 40;
 const MAX_WARNINGS: usize = 50;
@@ -42,7 +45,7 @@ pub enum Phase {
 pub struct Status {
     pipeline: Name,
     started: Instant,
-    waits: Mutex<Slab<wait::Entry>>,
+    waits: Mutex<Slab<Arc<Mutex<wait::Entry>>>>,
     board: Mutex<Board>,
     log: Mutex<log::StallLog>,
     /// The stalls that have ended since the log last looked, by cause and stage.
@@ -95,6 +98,13 @@ impl Status {
         self.board.lock()
     }
 
+    /// Shows which step of the start is under way. A reload takes the same steps, and shows none.
+    pub fn show_step(&self, step: &str) {
+        if let Phase::Starting(shown) = &mut self.board().phase {
+            *shown = step.into();
+        }
+    }
+
     /// Logs a warning once, and shows it in the status until it is withdrawn.
     pub fn warn(&self, about: &str, text: String) {
         let mut board = self.board();
@@ -107,6 +117,13 @@ impl Status {
         board.warnings.insert(about.into(), text.clone());
         drop(board);
         tracing::warn!("{text}");
+    }
+
+    /// For what may be only a symptom: a stall has then named the cause.
+    pub fn warn_unless_stalled(&self, about: &str, text: String) {
+        if self.stalls().is_empty() {
+            self.warn(about, text);
+        }
     }
 
     pub fn withdraw(&self, about: &str) {

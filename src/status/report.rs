@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Board, CheckpointRecord, Phase, PoolStats, StageStats, Status};
-use crate::model::counts::{Counts, Dropped};
+use super::{Board, Phase, PoolStats, StageStats, Status};
+use crate::model::counts::{CheckpointRecord, Counts, Dropped};
 use crate::model::outbox::Epoch;
 use crate::model::{Name, NextOffset, TaskId};
 
@@ -58,6 +58,9 @@ pub struct Stall {
     pub for_ms: u64,
     pub message: String,
     pub setting: Option<Name>,
+    /// The server, where it is a connection to one that is waited for.
+    #[serde(skip)]
+    pub pool_of: Option<Arc<str>>,
 }
 
 #[derive(Serialize)]
@@ -104,11 +107,11 @@ impl Status {
     /// The longest first, except that a wait for a pool comes after whatever holds that pool.
     pub fn stalls(&self) -> Vec<Stall> {
         let waits = self.waits.lock();
-        let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| entry.as_stall()).collect();
+        let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| entry.lock().as_stall()).collect();
         stalls.sort_by_key(|stall| {
             (
                 stall.stage == super::CHECKPOINT,
-                stall.waiting_on.starts_with("pool"),
+                stall.pool_of.is_some(),
                 std::cmp::Reverse(stall.for_ms),
             )
         });
@@ -121,7 +124,10 @@ impl Status {
             .waits
             .lock()
             .iter()
-            .filter_map(|(_, entry)| Some((entry.task?, entry.waiting_on.clone()?)))
+            .filter_map(|(_, entry)| {
+                let entry = entry.lock();
+                Some((entry.task?, entry.waiting_on.clone()?))
+            })
             .collect();
         let board = self.board();
         let mut records = Records::default();
@@ -170,7 +176,7 @@ impl Status {
 }
 
 impl Board {
-    pub fn state_of(&self, stage: Name) -> StateReport {
+    fn state_of(&self, stage: Name) -> StateReport {
         let mut total = StateReport::default();
         for (_, held) in self.tasks.values().flat_map(|task| &task.held).filter(|(name, _)| *name == stage) {
             total.keys += held.keys;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::model::counts::{Counts, Held};
 use crate::model::outbox::Epoch;
@@ -80,32 +80,4 @@ pub struct PoolStats {
     pub waited_us: AtomicU64,
     pub timeouts: AtomicU64,
     pub connects: AtomicU64,
-}
-
-#[derive(Clone, Serialize)]
-pub struct CheckpointRecord {
-    pub task: TaskId,
-    pub at: i64,
-    pub outcome: &'static str,
-    /// From falling due to being confirmed, or to being missed.
-    pub duration_ms: f64,
-    /// Where a missed one was.
-    pub stage: Option<Name>,
-    /// The ms that its records spent in each stage. A commit's wait counts for the sink that it serves.
-    #[serde(serialize_with = "as_map")]
-    pub stages: Vec<(Name, f64)>,
-    pub commit_ms: f64,
-}
-
-impl CheckpointRecord {
-    pub const CONFIRMED: &str = "confirmed";
-    pub const MISSED: &str = "missed";
-
-    pub fn is_missed(&self) -> bool {
-        self.outcome == Self::MISSED
-    }
-}
-
-fn as_map<S: Serializer>(pairs: &[(Name, f64)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().copied())
 }

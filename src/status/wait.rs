@@ -1,10 +1,13 @@
 //! The one door for waiting. A wait has a deadline and says what it is for, and one that keeps
 //! failing is a stall, with no further work by whoever waits.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::{Stall, Status};
+use crate::model::trouble::{Trouble, TroubleKind, Waiting};
 use crate::model::units::show_duration;
 use crate::model::{Name, TaskId};
 
@@ -22,43 +25,6 @@ pub struct Limit {
 impl Limit {
     pub fn new(time: Duration, setting: &str) -> Self {
         Self { time, setting: Name::new(setting) }
-    }
-}
-
-/// Why an attempt failed, where the world is at fault.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{waiting_on}: {message}")]
-pub struct Trouble {
-    pub waiting_on: Arc<str>,
-    pub message: String,
-    pub setting: Option<Name>,
-    /// A deadline passed, so this is a stall at once.
-    pub is_overdue: bool,
-    /// Trying again cannot help until a person acts: wrong credentials, the wrong kind of server.
-    pub is_refusal: bool,
-}
-
-impl Trouble {
-    pub fn new(waiting_on: impl Into<Arc<str>>, message: impl Into<String>) -> Self {
-        Self {
-            waiting_on: waiting_on.into(),
-            message: message.into(),
-            setting: None,
-            is_overdue: false,
-            is_refusal: false,
-        }
-    }
-
-    pub fn governed_by(self, setting: &str) -> Self {
-        Self { setting: Some(Name::new(setting)), ..self }
-    }
-
-    pub fn overdue(self) -> Self {
-        Self { is_overdue: true, ..self }
-    }
-
-    pub fn refusal(self) -> Self {
-        Self { is_refusal: true, ..self }
     }
 }
 
@@ -86,6 +52,7 @@ impl Entry {
             for_ms: self.since.elapsed().as_millis() as u64,
             message: format!("{}{retries}", trouble.message),
             setting: trouble.setting,
+            pool_of: if let TroubleKind::PoolFull(server) = &trouble.kind { Some(server.clone()) } else { None },
         })
     }
 }
@@ -94,6 +61,7 @@ impl Entry {
 pub struct Wait {
     status: Arc<Status>,
     id: usize,
+    entry: Arc<Mutex<Entry>>,
     pub stage: Name,
     pub task: Option<TaskId>,
 }
@@ -104,33 +72,49 @@ impl Status {
     }
 
     pub fn wait_since(self: &Arc<Self>, stage: Name, task: Option<TaskId>, since: Instant) -> Wait {
-        let id = self.waits.lock().insert(Entry {
-            stage,
-            task,
-            since,
-            waiting_on: None,
-            trouble: None,
-            retries: 0,
-        });
-        Wait { status: self.clone(), id, stage, task }
+        let entry = Arc::new(Mutex::new(Entry { stage, task, since, waiting_on: None, trouble: None, retries: 0 }));
+        let id = self.waits.lock().insert(entry.clone());
+        Wait { status: self.clone(), id, entry, stage, task }
+    }
+}
+
+/// Begins the waits of one task's requests, and can say which has lasted longest.
+pub struct Waits {
+    status: Arc<Status>,
+    pub task: TaskId,
+    begun: Mutex<Vec<Weak<Mutex<Entry>>>>,
+}
+
+impl Waits {
+    pub fn new(status: &Arc<Status>, task: TaskId) -> Arc<Self> {
+        Arc::new(Self { status: status.clone(), task, begun: Mutex::default() })
     }
 
-    /// The stage in which a task has been waiting longest, what for, and the last trouble with that.
-    pub fn longest_wait(&self, task: TaskId) -> Option<(Name, Trouble)> {
-        let waits = self.waits.lock();
-        let own = waits
-            .iter()
-            .map(|(_, entry)| entry)
-            .filter(|entry| entry.task == Some(task) && entry.waiting_on.is_some());
-        let entry = own.min_by_key(|entry| (entry.trouble.is_none(), entry.since))?;
-        let pending = || Trouble::new(entry.waiting_on.clone().unwrap_or_default(), "no reply yet");
-        Some((entry.stage, entry.trouble.clone().unwrap_or_else(pending)))
+    pub fn begin(&self, stage: Name) -> Wait {
+        let wait = self.status.wait(stage, Some(self.task));
+        let mut begun = self.begun.lock();
+        begun.retain(|entry| entry.strong_count() > 0);
+        begun.push(Arc::downgrade(&wait.entry));
+        wait
+    }
+
+    /// A wait that has had a trouble goes before one that has not.
+    pub fn longest(&self) -> Option<Waiting> {
+        let describe = |entry: &Weak<Mutex<Entry>>| {
+            let entry = entry.upgrade()?;
+            let entry = entry.lock();
+            let pending = entry.waiting_on.clone().map(|what| Trouble::new(what, "no reply yet"));
+            let trouble = entry.trouble.clone().or(pending)?;
+            let waiting = Waiting { stage: entry.stage, trouble, is_stall: entry.stall().is_some() };
+            Some(((entry.trouble.is_none(), entry.since), waiting))
+        };
+        self.begun.lock().iter().filter_map(describe).min_by_key(|(rank, _)| *rank).map(|(_, waiting)| waiting)
     }
 }
 
 impl Wait {
     fn update<R>(&self, change: impl FnOnce(&mut Entry) -> R) -> R {
-        change(&mut self.status.waits.lock()[self.id])
+        change(&mut self.entry.lock())
     }
 
     pub fn waiting_on(&self, what: Arc<str>) {
@@ -205,7 +189,8 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        let entry = self.status.waits.lock().remove(self.id);
+        self.status.waits.lock().remove(self.id);
+        let entry = self.entry.lock();
         // A stall that began and ended between two looks of the watchdog is still logged.
         if let Some(stall) =
             entry.as_stall().filter(|_| entry.trouble.as_ref().is_some_and(|trouble| trouble.is_overdue))

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::plan::{Kind, Node, Plan, Script, Write};
+use super::plan::{Kind, Node, OnRepeat, Plan, Script};
 use super::problem::{Report, suggest};
 use super::scalars::Count;
 use super::spec::{OnLoss, Pipeline};
@@ -63,16 +63,16 @@ pub fn plan(
     check.tables(&spec, tree.at("tables"));
     check.tests(&spec, tree.at("tests"));
     let home =
-        spec.checkpoint.redis.map_or(Some(0), |name| check.connection(Some(name), tree.at("checkpoint")));
+        spec.checkpoint.redis.map_or(check.connections.first().copied(), |name| check.connection(Some(name), tree.at("checkpoint")));
     let wired = check.wire(&mut spec, tree)?;
     check.deadlines(&spec, &wired);
     let nodes: Vec<_> = wired.into_iter().map(|(node, _)| node).collect();
     let adds_up = |node: &Node| {
-        node.keying.is_some() || matches!(node.kind, Kind::Redis { write: Write::Commands(_), .. })
+        node.keying.is_some() || node.sink().is_some_and(|sink| sink.on_repeat() == OnRepeat::AddsUp)
     };
     let on_loss = if nodes.iter().any(adds_up) { OnLoss::Exit } else { OnLoss::Resume };
     let on_loss = *spec.checkpoint.on_loss.get_or_insert(on_loss);
-    spec.checkpoint.redis = check.connections.get(home?).copied();
+    spec.checkpoint.redis = Some(home?);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     if spec.runtime.workers.get_or_insert(Count(cores)).0 > 1024 {
         check.report.blame(tree.at("runtime").at("workers"), "more than 1024 workers is refused");
@@ -83,15 +83,13 @@ pub fn plan(
 
 impl Check<'_> {
     /// Resolves the `redis:` key of the item at `at`.
-    fn connection(&mut self, name: Option<Name>, at: &tree::Node) -> Option<usize> {
+    fn connection(&mut self, name: Option<Name>, at: &tree::Node) -> Option<Name> {
         let names = || self.connections.iter().map(|name| name.as_str());
         let problem = match name {
-            Some(name) if names().any(|known| known == &*name) => {
-                return names().position(|known| known == &*name);
-            }
+            Some(name) if self.connections.contains(&name) => return Some(name),
             Some(name) if self.declared.contains(&*name) && !self.report.is_clean() => return None,
             Some(name) => format!("no Redis connection is named `{name}`; {}", suggest(&name, names())),
-            None if self.connections.len() <= 1 => return Some(0).filter(|_| !self.connections.is_empty()),
+            None if self.connections.len() <= 1 => return self.connections.first().copied(),
             None => format!(
                 "say which connection to use; add `redis:` with one of {}",
                 names().collect::<Vec<_>>().join(", ")
@@ -177,10 +175,13 @@ impl Check<'_> {
                 total += time;
                 steps.push(format!("{what} {}", show_duration(time)));
             };
-            if let Kind::Redis { connection, .. } | Kind::Lookup(super::plan::Lookup { connection, .. }) =
-                node.kind
-            {
-                add("pool.acquire_timeout", spec.redis.0[connection].1.pool.acquire_timeout.0);
+            let pool_timeout = match &node.kind {
+                Kind::Sink(sink) => sink.pool_timeout(spec),
+                Kind::Lookup(lookup) => lookup.kind.pool_timeout(spec),
+                Kind::Source(_) | Kind::Lua { .. } | Kind::Window(_) => None,
+            };
+            if let Some(timeout) = pool_timeout {
+                add("pool.acquire_timeout", timeout);
             }
             if node.source().is_none() {
                 add(&node.name, node.timeout);

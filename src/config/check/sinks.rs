@@ -2,7 +2,7 @@
 
 use super::Check;
 use super::commands::{self, Word};
-use crate::config::plan::{CommandTemplate, Kind, Write};
+use crate::config::plan::{CommandTemplate, Kind, SinkPlan, Write};
 use crate::config::scalars::Either;
 use crate::config::spec::{Argument, Sink, Ttl};
 use crate::config::tree::Node;
@@ -19,7 +19,7 @@ impl Check<'_> {
                 self.report
                     .blame(at.at("kafka").at("headers"), "the header `etl-id` is written by etl itself");
             }
-            return Some(Kind::Kafka(kafka.clone()));
+            return Some(Kind::Sink(SinkPlan::Kafka(kafka.clone())));
         }
         let write = if let Some(setex) = &sink.setex {
             self.key(&setex.key, at.at("setex").at("key"));
@@ -47,7 +47,7 @@ impl Check<'_> {
                 list.iter().enumerate().filter_map(|(index, words)| self.command(words, at.nth(index)));
             Write::Commands(checked.collect())
         };
-        Some(Kind::Redis { connection: self.connection(sink.redis, at)?, write })
+        Some(Kind::Sink(SinkPlan::Redis { connection: self.connection(sink.redis, at)?, write }))
     }
 
     fn key(&mut self, key: &Template, at: &Node) {

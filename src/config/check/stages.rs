@@ -56,10 +56,8 @@ impl Check<'_> {
             .or(lookup.sismember.as_ref().map(|set| (Read::Sismember, &set.key, Some(&set.member))))?;
         let connection = self.connection(lookup.redis, at)?;
         Some(plan::Lookup {
-            read,
-            key: key.clone(),
-            argument: argument.cloned(),
-            connection,
+            kind: plan::LookupPlan::Redis { connection, read },
+            query: [key].into_iter().chain(argument).cloned().collect(),
             spec: lookup.clone().into(),
         })
     }

@@ -34,6 +34,11 @@ pub struct Kafka {
 }
 
 impl Kafka {
+    /// How stalls name the cluster.
+    pub fn label(&self) -> String {
+        format!("kafka ({})", self.bootstrap())
+    }
+
     pub fn bootstrap(&self) -> String {
         self.brokers.as_slice().iter().map(|broker| broker.0.replace(' ', "")).collect::<Vec<_>>().join(",")
     }
@@ -99,6 +104,12 @@ pub enum Mechanism {
 /// Redis connections by name, in the file's order.
 #[derive(Clone, PartialEq, JsonSchema)]
 pub struct Connections(#[schemars(with = "BTreeMap<String, Redis>")] pub Vec<(Name, Redis)>);
+
+impl Connections {
+    pub fn named(&self, name: Name) -> Option<&Redis> {
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, redis)| redis)
+    }
+}
 
 impl Serialize for Connections {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -65,6 +65,10 @@ pub enum Format {
     Text,
     /// Anything; the record is `{value: ...}`.
     Bytes,
+    /// Text behind a schema's id. The schema is the name of the record's one field.
+    #[cfg(test)]
+    #[schemars(skip)]
+    Labelled,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -81,6 +85,8 @@ impl Format {
         match self {
             Self::Json | Self::JsonLines => true,
             Self::Text | Self::Bytes => false,
+            #[cfg(test)]
+            Self::Labelled => false,
         }
     }
 }

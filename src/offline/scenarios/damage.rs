@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Hash, START, Scenario, Step};
 use crate::engine::{Engine, Work};
 use crate::model::checkpoint::Rest;
-use crate::model::dead_letter::DeadLetter;
+use crate::model::writes::{Letters, Part, Writes};
 use crate::model::outbox::{Outbox, Tag};
 use crate::model::record::{Fetched, Headers};
 use crate::model::{Name, NextOffset, TaskId, WallTime, wire};
@@ -43,6 +43,8 @@ fn resealed(prefix: &[u8], bytes: &[u8]) -> Vec<u8> {
     sealed.split_off(prefix.len())
 }
 
+const HOME: Name = Name::fixed("main");
+
 struct Sample {
     scenario: Scenario,
     state: Hash,
@@ -55,14 +57,12 @@ fn sample() -> Sample {
     let (_, mut stored) = scenario.play(&[Step::Send(0, record.clone())], false);
     let mut sender = engine(&scenario, "events");
     for (offset, value) in [record.to_string(), "not JSON".into()].iter().enumerate() {
-        sender.accept(&fetched(offset as i64, value.as_bytes()));
+        sender.accept(&fetched(offset as i64, value.as_bytes())).unwrap();
     }
     let effects = sender.cut(Tag::default().next()).effects;
-    let outbox = Outbox {
-        messages: effects.messages,
-        dead: effects.dead.into_iter().map(|(_, letter)| letter).collect(),
-        ..Outbox::default()
-    };
+    let letters = Letters { added: effects.dead.into_iter().map(|(_, letter)| letter).collect(), replayed: Vec::new() };
+    let mut outbox = Outbox { parts: effects.parts, ..Outbox::default() };
+    outbox.parts.push(Part { target: HOME, writes: Writes::Letters(letters) });
     Sample { state: stored.remove(&task("p-s-rekey")).unwrap().1, scenario, outbox }
 }
 
@@ -73,7 +73,7 @@ fn task(topic: &'static str) -> TaskId {
 }
 
 fn engine(scenario: &Scenario, topic: &'static str) -> Engine {
-    Engine::new(scenario.setup.clone(), task(topic), &scenario.partitions, WallTime(START))
+    Engine::new(scenario.setup.clone(), task(topic), &scenario.partitions, WallTime(START)).unwrap()
 }
 
 fn fetched(offset: i64, value: &[u8]) -> Fetched<'_> {
@@ -107,11 +107,12 @@ proptest! {
     #[test]
     fn a_fuzzed_rekey_record_is_a_dead_letter(edits in edits()) {
         SAMPLE.with(|Sample { scenario, outbox, .. }| {
-            let good = outbox.messages[0].value.as_ref().unwrap();
+            let Writes::Rekey(messages) = &outbox.parts[0].writes else { panic!("the first part is not re-keyed") };
+            let good = messages[0].value.as_ref().unwrap();
             let bad = damaged(good, &edits);
             let dead = [bad.clone(), resealed(b"", &bad)].map(|value| {
                 let mut engine = engine(scenario, "p-s-rekey");
-                engine.accept(&fetched(0, &value));
+                engine.accept(&fetched(0, &value)).unwrap();
                 exercise(engine)
             });
             assert_eq!(dead[0], usize::from(bad != *good));
@@ -121,12 +122,12 @@ proptest! {
     #[test]
     fn a_fuzzed_outbox_is_refused(edits in edits()) {
         SAMPLE.with(|Sample { outbox, .. }| {
-            let (good, letters): (_, &[DeadLetter]) = (outbox.encode(), &outbox.dead);
-            assert_eq!(Outbox::decode(&good).unwrap().dead, letters);
+            let (good, decode) = (outbox.encode(), |bytes: &[u8]| Outbox::decode(bytes, wire::FORMAT, HOME));
+            assert_eq!(decode(&good).unwrap().encode(), good);
             let bad = damaged(&good, &edits);
-            assert_eq!(Outbox::decode(&bad).is_ok(), bad == good);
-            if let Ok(read) = Outbox::decode(&resealed(b"", &bad)) {
-                assert_eq!(Outbox::decode(&read.encode()).unwrap().messages, read.messages);
+            assert_eq!(decode(&bad).is_ok(), bad == good);
+            if let Ok(read) = decode(&resealed(b"", &bad)) {
+                assert_eq!(decode(&read.encode()).unwrap().encode(), read.encode());
             }
         });
     }

@@ -77,7 +77,7 @@ impl Scenario {
     }
 
     fn restored(&self, task: TaskId, hash: &Hash, progress: &Progress, now: WallTime) -> Engine {
-        let mut engine = Engine::new(self.setup.clone(), task, &self.partitions, now);
+        let mut engine = Engine::new(self.setup.clone(), task, &self.partitions, now).unwrap();
         // Backwards, so that members come before their panes, as they may in a scan.
         hash.iter().rev().for_each(|(field, value)| engine.restore(field, value).unwrap());
         engine.resume_at(progress.position, progress.rest);
@@ -86,7 +86,7 @@ impl Scenario {
 
     fn play(&self, steps: &[Step], restores: bool) -> (Vec<(String, Value)>, Checkpoints) {
         let mut stored: Checkpoints = BTreeMap::new();
-        let mut driver = Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START));
+        let mut driver = Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START)).unwrap();
         driver.on_commit = Some(Box::new(|task, progress, now| {
             let (position, hash) = stored.entry(task).or_default();
             let before = (*position, hash.clone());

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Admin;
-use crate::redis::Entry;
+use crate::model::dead_letter::Entry;
 use crate::runtime::notes;
-use crate::runtime::process::Fatal;
+use crate::runtime::fatal::Fatal;
 use crate::status::Wait;
 
 /// Who runs a replay that has been asked for.
@@ -20,7 +20,7 @@ impl Admin<'_> {
     /// How many there are, and the id of the newest.
     pub async fn dead_letter_count(&self) -> Result<(u64, Option<String>), Fatal> {
         self.step("counting dead letters", async |wait| {
-            Ok(self.servers.home.dead_letter_count(wait, self.limit).await)
+            Ok(self.connections.home.dead_letter_count(wait, self.limit).await)
         })
         .await
     }
@@ -34,7 +34,7 @@ impl Admin<'_> {
         let mut after: Option<String> = None;
         loop {
             let read = async |wait: &Wait| {
-                Ok(self.servers.home.dead_letters(wait, self.limit, after.as_deref(), until, 500).await)
+                Ok(self.connections.home.dead_letters(wait, self.limit, after.as_deref(), until, 500).await)
             };
             let page = self.step("reading dead letters", read).await?;
             after = page.last().map(|(id, _)| id.clone());
@@ -47,7 +47,7 @@ impl Admin<'_> {
     pub async fn purge(&self, ids: &[String]) -> Result<(), Fatal> {
         for ids in ids.chunks(1_000) {
             let remove = async |wait: &Wait| {
-                self.servers.home.remove_dead_letters(wait, self.limit, ids.to_vec()).await;
+                self.connections.home.remove_dead_letters(wait, self.limit, ids.to_vec()).await;
                 Ok(())
             };
             self.step("removing dead letters", remove).await?;
@@ -58,7 +58,7 @@ impl Admin<'_> {
     /// Asks every process to replay the entries up to `last`. The request stays in Redis until they are
     /// all done, so a replay that is cut short goes on at the next start.
     pub async fn replay(&self, last: &str) -> Result<Replayer, Fatal> {
-        let home = &self.servers.home;
+        let home = &self.connections.home;
         let replay = async |wait: &Wait| {
             home.note(wait, self.limit, notes::REPLAY, Some(last)).await;
             let mut progress = None;

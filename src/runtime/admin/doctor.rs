@@ -1,14 +1,16 @@
 //! Checks the live servers against a pipeline. Each check is tried once, and nothing is written.
 
 use crate::config::Plan;
-use crate::config::plan::{Kind, Read, Write};
-use crate::config::spec::{Delivery, Ttl};
-use crate::kafka::{Kafka, Position};
-use crate::model::template::Template;
+use crate::config::spec::Delivery;
+use crate::kafka::{Kafka, Position, Writer};
 use crate::model::{Name, TaskId};
-use crate::redis::{Finding, Redis, Severity};
+use crate::redis::{Finding, Home, Redis, Severity};
+use crate::runtime::connections::{Connections, needed_commands};
+use crate::runtime::fatal::Fatal;
+use crate::runtime::limits::home_limit;
 use crate::runtime::notes;
-use crate::runtime::process::{Fatal, Servers, Topics, home_limit};
+use crate::runtime::start::group_conflict;
+use crate::runtime::topics::Topics;
 use crate::status::{CHECKPOINT, Status, Trouble, Wait};
 
 struct Doctor<'a, F> {
@@ -19,17 +21,17 @@ struct Doctor<'a, F> {
 
 pub async fn doctor(plan: &Plan, file: &str, report: impl FnMut(Finding)) -> Result<(), Fatal> {
     let status = Status::new(plan.spec.name);
-    let servers = Servers::new(plan, &status)?;
+    let (connections, kafka) = Connections::with_kafka(plan, &status)?;
     let mut doctor = Doctor { plan, wait: status.wait(CHECKPOINT, None), report };
     let mut is_home_up = false;
-    for (index, redis) in servers.redis.iter().enumerate() {
-        let checked = doctor.redis(index, redis).await;
-        is_home_up |= checked.is_ok() && index == plan.home;
+    for redis in &connections.redis {
+        let checked = doctor.redis(redis).await;
+        is_home_up |= checked.is_ok() && redis.name == plan.home;
         checked.unwrap_or_else(|trouble| doctor.fail(trouble));
     }
-    match doctor.kafka(&servers.kafka).await {
+    match doctor.kafka(&kafka, file).await {
         Ok(topics) if is_home_up => {
-            doctor.stored(&servers, &topics, file).await.unwrap_or_else(|trouble| doctor.fail(trouble))
+            doctor.stored(&connections.home, &topics, file).await.unwrap_or_else(|trouble| doctor.fail(trouble))
         }
         Ok(_) => {}
         Err(trouble) => doctor.fail(trouble),
@@ -52,9 +54,9 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         self.say(Severity::Failure, trouble.waiting_on, format!("{}{remedy}", trouble.message));
     }
 
-    async fn redis(&mut self, index: usize, redis: &Redis) -> Result<(), Trouble> {
+    async fn redis(&mut self, redis: &Redis) -> Result<(), Trouble> {
         redis.inspect(&self.wait).await?.into_iter().for_each(&mut self.report);
-        let (about, needed) = (format!("redis {}", redis.name), needed_commands(self.plan, index));
+        let (about, needed) = (format!("redis {}", redis.name), needed_commands(self.plan, redis));
         match redis.refused_commands(&self.wait, home_limit(self.plan), &needed).await {
             Ok(refused) if refused.is_empty() => {
                 self.say(Severity::Fine, about, "this user may run every command that the pipeline needs")
@@ -64,7 +66,7 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
                 about,
                 format!("this user may not run: {}; grant them with ACL SETUSER", refused.join(", ")),
             ),
-            Err(_) if redis.spec.delivery == Delivery::AtLeastOnce && index != self.plan.home => {
+            Err(_) if redis.spec.delivery == Delivery::AtLeastOnce && redis.name != self.plan.home => {
                 self.say(
                     Severity::Unknown,
                     about,
@@ -80,7 +82,7 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         Ok(())
     }
 
-    async fn kafka(&mut self, kafka: &Kafka) -> Result<Topics, Trouble> {
+    async fn kafka(&mut self, kafka: &Kafka, file: &str) -> Result<Topics, Trouble> {
         let (plan, mut topics) = (self.plan, Topics::new());
         let read = plan
             .nodes
@@ -89,7 +91,7 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         let written = plan
             .nodes
             .iter()
-            .filter_map(|node| if let Kind::Kafka(sink) = &node.kind { Some(sink.topic.0) } else { None });
+            .filter_map(|node| node.sink()?.topic());
         let tables = plan.spec.tables.values().filter_map(|table| Some(table.topic?.0));
         for (number, (name, is_rekey)) in
             read.chain(written.chain(tables).map(|topic| (topic, false))).enumerate()
@@ -125,12 +127,17 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
             }
         }
         let about = format!("group {}", plan.group());
+        let read: Topics = topics.clone().into_iter().filter(|(name, _)| plan.topics().contains(name)).collect();
+        if let Ok(Some(conflict)) = group_conflict(kafka, &self.wait, plan, &read, file).await {
+            self.say(Severity::Failure, about, conflict.message);
+            return Ok(topics);
+        }
         let first = TaskId { topic: plan.topics()[0], partition: 0 };
         match (kafka.group_offset(&self.wait, first).await, kafka.member_count(&self.wait).await) {
-            (Ok(Some(offset)), Ok(members @ 1..)) if !offset.is_ours => {
+            (Ok(Some(offset)), Ok(members @ 1..)) if offset.writer == Writer::OtherTool => {
                 self.say(Severity::Warning, about, format!("another tool is using it, with {members} running; stop that first, or choose another kafka.group"));
             }
-            (Ok(Some(offset)), _) if !offset.is_ours => {
+            (Ok(Some(offset)), _) if offset.writer == Writer::OtherTool => {
                 self.say(Severity::Fine, about, "has another tool's offsets, which will be taken over")
             }
             (Ok(_), Err(trouble)) if !trouble.is_refusal => self.say(
@@ -170,70 +177,17 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         }
     }
 
-    async fn stored(&mut self, servers: &Servers, topics: &Topics, file: &str) -> Result<(), Trouble> {
+    async fn stored(&mut self, home: &Home, topics: &Topics, file: &str) -> Result<(), Trouble> {
         let plan = self.plan;
-        let known = servers.home.notes(&self.wait, home_limit(plan)).await?;
+        let known = home.notes(&self.wait, home_limit(plan)).await?;
         for (id, node) in plan.nodes.iter().enumerate() {
-            let (about, was) =
-                (format!("stage {}", node.name), known.get(&format!("{}{}", notes::STAGE, node.name)));
-            match was.zip(notes::fingerprint(plan, topics, id)) {
-                Some((was, is)) if *was != is => self.say(
-                    Severity::Failure,
-                    about,
-                    notes::changed_fingerprint(node.name, was, &is, file).message,
-                ),
-                Some(_) => self.say(Severity::Fine, about, "its stored state fits it"),
-                None => {}
+            let (about, stored) = (format!("stage {}", node.name), known.get(&notes::fingerprint_field(&node.name)));
+            let Some((stored, print)) = stored.zip(notes::fingerprint(plan, topics, id)) else { continue };
+            match notes::check_fingerprint(node.name, stored, &print, file) {
+                Ok(()) => self.say(Severity::Fine, about, "its stored state fits it"),
+                Err(changed) => self.say(Severity::Failure, about, changed.message),
             }
         }
         Ok(())
     }
-}
-
-/// A sample of each command that the pipeline sends over one connection: its name and its key.
-fn needed_commands(plan: &Plan, connection: usize) -> Vec<Vec<String>> {
-    let mut needed = Vec::new();
-    let mut need = |names: &[&str], key: String| {
-        needed.extend(names.iter().map(|name| vec![name.to_string(), key.clone()]))
-    };
-    let (own, sample) = (|rest: &str| format!("etl:{}:{rest}", plan.spec.name), Template::sample);
-    let redis = &plan.spec.redis.0[connection].1;
-    if connection == plan.home {
-        need(&["HMGET", "HSET", "HDEL", "HLEN", "HSCAN", "UNLINK"], own("task:topic:0"));
-        need(&["HGET", "HGETALL", "HSETNX"], own("pipeline"));
-        need(&["XADD", "XLEN", "XRANGE", "XREVRANGE", "XDEL"], own("dead"));
-        need(&["TIME"], String::new());
-    }
-    if redis.min_replicas > 0 {
-        need(&["WAIT"], String::new());
-    }
-    for node in &plan.nodes {
-        match &node.kind {
-            Kind::Lookup(lookup) if lookup.connection == connection => match lookup.read {
-                Read::Get if !redis.is_cluster() => need(&["GET", "MGET", "EXISTS"], sample(&lookup.key)),
-                read => need(&[read.command()], sample(&lookup.key)),
-            },
-            Kind::Redis { connection: used, write } if *used == connection => {
-                if redis.delivery == Delivery::ExactlyOnce && (connection != plan.home || redis.is_cluster())
-                {
-                    need(&["HGET", "HSET"], own("marks"));
-                }
-                match write {
-                    Write::Setex(setex) => need(
-                        &[if matches!(setex.ttl, Ttl::Never) { "SET" } else { "SETEX" }],
-                        sample(&setex.key),
-                    ),
-                    Write::Hset(hset) if matches!(hset.ttl, Ttl::Never) => {
-                        need(&["HSET", "HDEL"], sample(&hset.key))
-                    }
-                    Write::Hset(hset) => need(&["HSET", "HDEL", "EXPIRE"], sample(&hset.key)),
-                    Write::Commands(commands) => {
-                        commands.iter().for_each(|command| need(&[command.name], sample(&command.key)))
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    needed
 }

@@ -3,6 +3,7 @@
 mod dead_letters;
 mod doctor;
 mod reset;
+mod rewind;
 
 use std::sync::Arc;
 
@@ -10,29 +11,31 @@ pub use dead_letters::Replayer;
 pub use doctor::doctor;
 pub use reset::Reset;
 
-use super::process::{Fatal, Servers, home_limit};
+use super::connections::Connections;
+use super::fatal::Fatal;
+use super::limits::home_limit;
 use super::start::{Steps, unless_refused};
 use crate::config::Plan;
+use crate::kafka::Kafka;
 use crate::status::{Limit, Status, Wait};
 
 pub struct Admin<'a> {
     plan: &'a Plan,
     status: Arc<Status>,
-    servers: Servers,
+    connections: Arc<Connections>,
+    kafka: Arc<Kafka>,
     limit: Limit,
 }
 
 impl<'a> Admin<'a> {
     pub async fn connect(plan: &'a Plan) -> Result<Self, Fatal> {
         let status = Status::new(plan.spec.name);
-        let admin = Self { plan, servers: Servers::new(plan, &status)?, status, limit: home_limit(plan) };
+        let (connections, kafka) = Connections::with_kafka(plan, &status)?;
+        let admin = Self { plan, connections, kafka, status, limit: home_limit(plan) };
         // A person is waiting, so a server that is not there is reported at once.
-        let home = &admin.servers.home.redis;
-        admin
-            .step("connecting to redis", async |wait| {
-                home.inspect(wait).await.map_err(|trouble| Fatal::person(trouble.to_string()))
-            })
-            .await?;
+        let home = &admin.connections.home.redis;
+        let inspect = async |wait: &Wait| home.inspect(wait).await.map_err(|trouble| Fatal::person(trouble.to_string()));
+        admin.step("connecting to redis", inspect).await?;
         Ok(admin)
     }
 
@@ -40,18 +43,11 @@ impl<'a> Admin<'a> {
         Steps { status: &self.status, plan: self.plan }
     }
 
-    async fn step<T>(
-        &self,
-        name: &str,
-        step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>,
-    ) -> Result<T, Fatal> {
+    async fn step<T>(&self, name: &str, step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>) -> Result<T, Fatal> {
         self.steps().run(name, step).await
     }
 
     async fn member_count(&self) -> Result<usize, Fatal> {
-        self.step("asking kafka about the group", async |wait| {
-            unless_refused(wait, || self.servers.kafka.member_count(wait)).await
-        })
-        .await
+        self.step("asking kafka about the group", async |wait| unless_refused(wait, || self.kafka.member_count(wait)).await).await
     }
 }

@@ -1,22 +1,33 @@
 //! Moves a stopped pipeline, or clears one stage's state.
 
-use super::Admin;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Admin, rewind};
+use crate::config::plan::{NodeId, OnRepeat};
 use crate::config::spec::Start;
 use crate::kafka::Position;
 use crate::model::checkpoint::{Changes, Progress, Rest, stage_prefix};
 use crate::model::commands::Commands;
 use crate::model::outbox::Epoch;
-use crate::model::wire::Unreadable;
-use crate::model::{NextOffset, TaskId};
-use crate::redis::{Claim, Commit, Header, Verdict};
+use crate::model::wire::{FORMAT, Unreadable};
+use crate::model::writes::Letters;
+use crate::model::{NextOffset, TaskId, time};
+use crate::redis::{Claim, Commit, Header};
+use crate::runtime::fatal::Fatal;
 use crate::runtime::notes;
-use crate::runtime::process::{Fatal, Topics, tasks_of};
 use crate::runtime::start::unless_refused;
+use crate::runtime::topics::{Topics, tasks_of};
 use crate::status::Wait;
 
 pub enum Reset {
     To(Start),
     Stage(String),
+}
+
+/// What an operator must know before agreeing to a reset.
+pub struct Consequences {
+    pub warnings: Vec<String>,
+    pub question: String,
 }
 
 fn started_meanwhile(task: TaskId) -> Fatal {
@@ -26,7 +37,12 @@ fn started_meanwhile(task: TaskId) -> Fatal {
 impl Admin<'_> {
     /// Refuses a reset that would be undone by a running process, or would lose an outbox.
     pub async fn check_reset(&self, may_drop_outboxes: bool) -> Result<Topics, Fatal> {
-        let topics = self.steps().find_topics(&self.servers.kafka).await?;
+        let home = &self.connections.home;
+        let known = self.step("reading the pipeline's notes", async |wait| Ok(wait.persist(|| home.notes(wait, self.limit)).await)).await?;
+        if let Err(newer @ Unreadable::Newer(_)) = notes::version(&known) {
+            return Err(notes::refuse(self.plan, &newer, ""));
+        }
+        let topics = self.steps().find_topics(&self.kafka).await?;
         if let members @ 1.. = self.member_count().await? {
             return Err(Fatal::person(format!(
                 "the group {} still has {members} running; stop every process first. One that was killed leaves after its session.timeout.ms",
@@ -48,7 +64,7 @@ impl Admin<'_> {
     async fn header(&self, task: TaskId) -> Result<Option<Header>, Fatal> {
         match self
             .step("reading checkpoints", async |wait| {
-                Ok(self.servers.home.header(wait, self.limit, task).await)
+                Ok(self.connections.home.header(wait, self.limit, task).await)
             })
             .await?
         {
@@ -59,70 +75,136 @@ impl Admin<'_> {
         }
     }
 
-    /// Gives what was done, for the operator.
-    pub async fn reset(&self, topics: &Topics, reset: &Reset) -> Result<String, Fatal> {
-        let (home, mut positions) = (&self.servers.home, Vec::new());
-        let mut cleared = 0;
-        for node in &self.plan.nodes {
-            for task in node.topics().into_iter().flat_map(|topic| tasks_of(topics, topic)) {
-                // What a re-key topic still holds was made from the input that is being left behind.
-                let to = match reset {
-                    Reset::To(start) if node.source().is_some() => Position::from(*start),
-                    _ => Position::Latest,
-                };
-                let header = self.header(task).await?;
-                let reset = async |wait: &Wait| {
-                    let start = unless_refused(wait, || self.servers.kafka.offset(wait, task, to)).await?;
-                    match (reset, header) {
-                        (Reset::To(_), _) => {
-                            let claimed = home
-                                .claim(
-                                    wait,
-                                    self.limit,
-                                    task,
-                                    Claim::Replace(start),
-                                    &topics[&task.topic].id,
-                                    Epoch::default(),
-                                )
-                                .await;
-                            positions.push((task, start));
-                            claimed.map(drop).map_err(|why| Fatal::person(format!("{task}: {why}")))
-                        }
-                        (Reset::Stage(stage), Some(header)) => {
-                            let position = if *node.name == **stage && node.source().is_none() {
-                                start
-                            } else {
-                                header.position
-                            };
-                            cleared += self.clear_stage(wait, task, stage, &header, position).await?;
-                            Ok(())
-                        }
-                        (Reset::Stage(_), None) => Ok(()),
-                    }
-                };
-                self.step(&format!("resetting {task}"), reset).await?;
-            }
+    /// Where a task's source is to start.
+    fn position(&self, start: Start, source: NodeId) -> Position {
+        match start {
+            Start::At(time) => Position::At(rewind::to(self.plan, time).sources[&source]),
+            start => start.into(),
         }
-        let count = positions.len();
-        let finish = async |wait: &Wait| {
-            let is_outdated = |field: &&String| match reset {
-                Reset::To(_) => *field != "v",
-                Reset::Stage(stage) => field.strip_prefix(notes::STAGE) == Some(stage),
-            };
-            for field in wait.persist(|| home.notes(wait, self.limit)).await.keys().filter(is_outdated) {
-                home.note(wait, self.limit, field, None).await;
+    }
+
+    async fn offsets(&self, tasks: Vec<TaskId>, position: Position) -> Result<Vec<NextOffset>, Fatal> {
+        let ask = async |wait: &Wait| unless_refused(wait, || self.kafka.offsets(wait, tasks.clone(), position)).await;
+        self.step("asking kafka for offsets", ask).await
+    }
+
+    pub async fn consequences(&self, topics: &Topics, reset: &Reset) -> Result<Consequences, Fatal> {
+        let (plan, name) = (self.plan, self.plan.spec.name);
+        let (question, wrong) = match reset {
+            Reset::Stage(stage) => {
+                (format!("Clear the state of stage {stage} in {name}?"), rewind::sinks_behind(plan, |id| *plan.nodes[id].name == **stage))
             }
-            if positions.is_empty() {
-                Ok(())
-            } else {
-                unless_refused(wait, || self.servers.kafka.commit(wait, positions.clone())).await
+            Reset::To(start) => {
+                let losing = self.stages_that_lose_history(topics, *start).await?;
+                let earliest = if let Start::At(time) = start { rewind::to(plan, *time).windows.into_values().min() } else { None };
+                let further = earliest.filter(|earliest| Start::At(*earliest) != *start).map_or(String::new(), |earliest| {
+                    format!(" (it reads from {}, where the first window that holds that time starts)", time::show(earliest))
+                });
+                (format!("Move {name} to {start}{further}, and clear all of its state?"), rewind::sinks_behind(plan, |id| losing.contains(&id)))
             }
         };
+        let mut warnings = Vec::new();
+        for node in &plan.nodes {
+            let reads_again = matches!(reset, Reset::To(start) if *start != Start::Latest);
+            if reads_again && node.sink().is_some_and(|sink| sink.on_repeat() != OnRepeat::Harmless) {
+                warnings.push(format!("sink {} keeps what it has written, so reading records a second time will double them", node.name));
+            }
+            if let Some(stage) = wrong.get(&node.name) {
+                warnings.push(format!(
+                    "sink {} may be given wrong values, since stage {stage} forgets its state and does not read again all the records that made it",
+                    node.name
+                ));
+            }
+        }
+        Ok(Consequences { warnings, question })
+    }
+
+    /// The stages whose state cannot be made again from what will be read.
+    async fn stages_that_lose_history(&self, topics: &Topics, start: Start) -> Result<BTreeSet<NodeId>, Fatal> {
+        let (plan, mut losing) = (self.plan, BTreeSet::new());
+        for (topic, source) in plan.entries().filter(|(_, entry)| plan.nodes[*entry].source().is_some()) {
+            let tasks = tasks_of(topics, topic);
+            let earliest = self.offsets(tasks.clone(), Position::Earliest).await?;
+            let starts = self.offsets(tasks, self.position(start, source)).await?;
+            let reads_all = start == Start::Earliest && earliest.iter().all(|first| first.0 == 0);
+            // Where a log has lost its head and is read from its start, records of the first windows may be gone.
+            let has_whole_windows = matches!(start, Start::At(_)) && starts.iter().zip(&earliest).all(|(start, first)| start > first || first.0 == 0);
+            let is_whole = |id: &NodeId| reads_all || has_whole_windows && rewind::has_fixed_windows(&plan.nodes[*id]);
+            losing.extend(plan.downstream(source).into_iter().filter(|id| !is_whole(id)));
+        }
+        Ok(losing)
+    }
+
+    /// Gives what was done, for the operator.
+    pub async fn reset(&self, topics: &Topics, reset: &Reset) -> Result<String, Fatal> {
+        match reset {
+            Reset::To(start) => self.move_to(topics, *start).await,
+            Reset::Stage(stage) => self.clear(topics, stage).await,
+        }
+    }
+
+    async fn move_to(&self, topics: &Topics, start: Start) -> Result<String, Fatal> {
+        let (home, mut positions) = (&self.connections.home, Vec::new());
+        for (topic, entry) in self.plan.entries() {
+            // What a re-key topic still holds was made from the input that is being left behind.
+            let to = if self.plan.nodes[entry].source().is_some() { self.position(start, entry) } else { Position::Latest };
+            let tasks = tasks_of(topics, topic);
+            positions.extend(tasks.clone().into_iter().zip(self.offsets(tasks, to).await?));
+        }
+        for (task, position) in &positions {
+            let replace = async |wait: &Wait| {
+                let claimed = home.claim(wait, self.limit, *task, Claim::Replace(*position), &topics[&task.topic].id, Epoch::default()).await;
+                claimed.map_err(|why| Fatal::person(format!("{task}: {why}")))
+            };
+            self.step(&format!("resetting {task}"), replace).await?;
+        }
+        let mut new_notes = BTreeMap::from([(notes::VERSION.to_owned(), FORMAT.to_string())]);
+        if let Start::At(time) = start {
+            let windows = rewind::to(self.plan, time).windows.into_iter();
+            new_notes.extend(windows.map(|(stage, start)| (notes::windows_from_field(stage), start.to_string())));
+        }
+        let finish = async |wait: &Wait| {
+            let old_notes = wait.persist(|| home.notes(wait, self.limit)).await;
+            for field in old_notes.keys().chain(new_notes.keys()) {
+                home.note(wait, self.limit, field, new_notes.get(field).map(String::as_str)).await;
+            }
+            unless_refused(wait, || self.kafka.commit(wait, positions.clone())).await
+        };
         self.step("finishing the reset", finish).await?;
-        Ok(match reset {
-            Reset::To(start) => format!("moved {count} partitions to {start}, and cleared all state"),
-            Reset::Stage(stage) => format!("cleared {cleared} state entries of stage {stage}"),
-        })
+        Ok(format!("moved {} partitions to {start}, and cleared all state", positions.len()))
+    }
+
+    async fn clear(&self, topics: &Topics, stage: &str) -> Result<String, Fatal> {
+        let mut cleared = 0;
+        for (topic, entry) in self.plan.entries() {
+            let (node, tasks) = (&self.plan.nodes[entry], tasks_of(topics, topic));
+            // The records on their way to a re-keyed stage go with its state.
+            let is_own_topic = *node.name == *stage && node.source().is_none();
+            for (task, end) in tasks.clone().into_iter().zip(self.offsets(tasks, Position::Latest).await?) {
+                let Some(header) = self.header(task).await? else { continue };
+                let position = if is_own_topic { end } else { header.position };
+                let clear = async |wait: &Wait| self.clear_stage(wait, task, stage, &header, position).await;
+                cleared += self.step(&format!("resetting {task}"), clear).await?;
+            }
+        }
+        let finish = async |wait: &Wait| {
+            self.connections.home.note(wait, self.limit, &notes::fingerprint_field(stage), None).await;
+            Ok(())
+        };
+        self.step("finishing the reset", finish).await?;
+        Ok(format!("cleared {cleared} state entries of stage {stage}"))
+    }
+
+    /// After a reset no outbox is left, so no marker is needed. Gives a warning for each Redis that keeps them.
+    pub async fn remove_markers(&self) -> Vec<String> {
+        let (name, mut warnings) = (self.plan.spec.name, Vec::new());
+        for redis in &self.connections.redis {
+            let remove = async |wait: &Wait| redis.remove_markers(wait, self.limit, name).await.map_err(|trouble| Fatal::person(trouble.to_string()));
+            if let Err(why) = self.step("removing markers", remove).await {
+                warnings.push(format!("the keys etl:{name}:marks* are left, and only take room: {why}"));
+            }
+        }
+        warnings
     }
 
     /// Deletes through ordinary commits, a page at a time, so that Redis stays responsive.
@@ -134,7 +216,7 @@ impl Admin<'_> {
         header: &Header,
         position: NextOffset,
     ) -> Result<usize, Fatal> {
-        let (home, prefix) = (&self.servers.home, stage_prefix(stage));
+        let (home, prefix) = (&self.connections.home, stage_prefix(stage));
         let claimed = home
             .claim(
                 wait,
@@ -169,12 +251,11 @@ impl Admin<'_> {
                 progress,
                 outbox: Vec::new(),
                 commands,
-                dead: &[],
-                replayed: &[],
-                max_dead: 0,
+                letters: &Letters::default(),
+                max_letters: None,
                 skipping: &[],
             };
-            if !matches!(home.commit(wait, self.limit, commit).await, Verdict::Confirmed(_)) {
+            if home.commit(wait, self.limit, commit).await.is_err() {
                 return Err(started_meanwhile(task));
             }
             wait.progressed();

@@ -1,0 +1,247 @@
+//! A checked pipeline: its stages as a graph, with every default filled in and every name resolved.
+
+mod fingerprint;
+mod lookup;
+mod sink;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+pub use fingerprint::Fingerprint;
+pub use lookup::{Lookup, LookupPlan, Read};
+pub use sink::{CommandTemplate, OnRepeat, SinkPlan, Write};
+
+use super::spec::{self, Aggregate, Clock, OnError, OnLoss, Pipeline};
+use crate::model::Name;
+use crate::model::json::Doc;
+use crate::model::secrets::Secrets;
+use crate::model::template::Template;
+pub type NodeId = usize;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the pipeline does not read the topic {0}")]
+pub struct UnknownTopic(Name);
+
+pub struct Plan {
+    pub spec: Pipeline,
+    /// Sources, then stages with each after all that it reads, then sinks.
+    pub nodes: Vec<Node>,
+    /// The Redis connection that holds checkpoints.
+    pub home: Name,
+    pub on_loss: OnLoss,
+    /// The files that it was read from, scripts included.
+    pub files: Vec<PathBuf>,
+    /// The config with its defaults and without its secrets, after a comment for each value of a later layer.
+    pub printed: String,
+    /// What is valid, but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+/// A source, a stage or a sink.
+pub struct Node {
+    pub name: Name,
+    pub kind: Kind,
+    pub keying: Option<Keying>,
+    pub inputs: Vec<Input>,
+    /// The main output, then the named ones that something reads.
+    pub outputs: Vec<Output>,
+    pub timeout: Duration,
+    pub on_error: OnError,
+    pub expect_output_within: Option<Duration>,
+}
+
+pub struct Input {
+    pub node: NodeId,
+    /// As written in `from`: `stage` or `stage.output`.
+    pub label: Name,
+    /// On a keyed stage, how this input gives its key.
+    pub key_by: Option<Template>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// Empty for the main output.
+    pub name: Name,
+    /// Each reader, and which of its inputs this is.
+    pub readers: Vec<(NodeId, usize)>,
+}
+
+pub struct Keying {
+    pub clock: Clock,
+    /// The topic that brings each key's records to one task, unless they already arrive so.
+    pub rekey: Option<Name>,
+}
+
+pub enum Kind {
+    Source(Box<spec::Source>),
+    Lua { script: Script, clock: Clock, state_ttl: Option<Duration> },
+    Lookup(Lookup),
+    Window(Window),
+    Sink(SinkPlan),
+}
+
+#[derive(Clone)]
+pub struct Script {
+    /// The file that errors name. Inline code is padded to its lines in the pipeline file.
+    pub label: String,
+    pub code: String,
+    /// Where `require` looks.
+    pub folder: PathBuf,
+    pub params: Doc,
+    /// What in `params` must stay out of the script's errors and log lines.
+    pub secrets: Secrets,
+    pub memory: usize,
+    /// The global functions that it must define.
+    pub needs: &'static [&'static str],
+}
+
+/// Lengths are in ms. A tumbling window is one whose step is its size.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Sliding { size: i64, step: i64 },
+    Session { gap: i64 },
+}
+
+pub enum Fold {
+    /// Sorted by field name.
+    Builtin(Vec<(String, Aggregate)>),
+    Lua(Script),
+}
+
+pub struct Window {
+    pub shape: Shape,
+    pub zone: Option<TimeZone>,
+    pub lateness: i64,
+    pub emit_every: Option<i64>,
+    pub fold: Fold,
+}
+
+impl Node {
+    pub fn kind_name(&self) -> &'static str {
+        match &self.kind {
+            Kind::Source(_) => "source",
+            Kind::Lua { .. } => "lua",
+            Kind::Lookup(_) => "lookup",
+            Kind::Window(_) => "window",
+            Kind::Sink(sink) => sink.kind_name(),
+        }
+    }
+
+    pub fn source(&self) -> Option<&spec::Source> {
+        if let Kind::Source(source) = &self.kind { Some(source) } else { None }
+    }
+
+    pub fn script(&self) -> Option<&Script> {
+        match &self.kind {
+            Kind::Lua { script, .. } | Kind::Window(Window { fold: Fold::Lua(script), .. }) => Some(script),
+            _ => None,
+        }
+    }
+
+    pub fn sink(&self) -> Option<&SinkPlan> {
+        if let Kind::Sink(sink) = &self.kind { Some(sink) } else { None }
+    }
+
+    pub fn is_sink(&self) -> bool {
+        self.sink().is_some()
+    }
+
+    pub fn rekey_topic(&self) -> Option<Name> {
+        self.keying.as_ref()?.rekey
+    }
+
+    /// The topics whose tasks start at this node.
+    pub fn topics(&self) -> Vec<Name> {
+        match self.source() {
+            Some(source) => source.topic.as_slice().iter().map(|topic| topic.0).collect(),
+            None => self.rekey_topic().into_iter().collect(),
+        }
+    }
+
+    pub fn readers(&self) -> impl Iterator<Item = NodeId> {
+        self.outputs.iter().flat_map(|output| &output.readers).map(|(reader, _)| *reader)
+    }
+}
+
+impl Plan {
+    pub fn group(&self) -> &str {
+        self.spec.kafka.group.as_ref().map_or(&self.spec.name, |group| &group.0)
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().position(|node| &*node.name == name)
+    }
+
+    /// Every topic that tasks read, each after all that feed it.
+    pub fn topics(&self) -> Vec<Name> {
+        self.nodes.iter().flat_map(Node::topics).collect()
+    }
+
+    /// The node at which the tasks of one of [`Self::topics`] start.
+    pub fn entry(&self, topic: Name) -> Result<NodeId, UnknownTopic> {
+        self.nodes.iter().position(|node| node.topics().contains(&topic)).ok_or(UnknownTopic(topic))
+    }
+
+    /// Each of [`Self::topics`], with the node at which its tasks start.
+    pub fn entries(&self) -> impl Iterator<Item = (Name, NodeId)> {
+        self.nodes.iter().enumerate().flat_map(|(id, node)| node.topics().into_iter().map(move |topic| (topic, id)))
+    }
+
+    /// The nodes that run in the tasks which start at `entry`, in order.
+    pub fn local_nodes(&self, entry: NodeId) -> Vec<NodeId> {
+        self.reach(entry, |node| node.rekey_topic().is_none())
+    }
+
+    /// The topics in whose tasks a node runs.
+    pub fn host_topics(&self, node: NodeId) -> Vec<Name> {
+        self.entries().filter(|(_, entry)| self.local_nodes(*entry).contains(&node)).map(|(topic, _)| topic).collect()
+    }
+
+    /// The topics whose tasks send to a re-keyed stage.
+    pub fn sender_topics(&self, node: NodeId) -> Vec<Name> {
+        let mut topics: Vec<_> =
+            self.nodes[node].inputs.iter().flat_map(|input| self.host_topics(input.node)).collect();
+        topics.sort();
+        topics.dedup();
+        topics
+    }
+
+    /// The topics whose tasks send watermarks to the same re-keyed stages as this topic's do.
+    pub fn fellow_senders(&self, topic: Name) -> BTreeSet<Name> {
+        let is_timed = |id: &NodeId| self.nodes[*id].rekey_topic().is_some() && self.needs_watermark(*id);
+        let senders = (0..self.nodes.len()).filter(is_timed).map(|id| self.sender_topics(id));
+        senders.filter(|senders| senders.contains(&topic)).flatten().collect()
+    }
+
+    /// The node, and all that its records can reach.
+    pub fn downstream(&self, node: NodeId) -> Vec<NodeId> {
+        self.reach(node, |_| true)
+    }
+
+    fn reach(&self, from: NodeId, may_enter: impl Fn(&Node) -> bool) -> Vec<NodeId> {
+        let mut found = vec![from];
+        for (id, node) in self.nodes.iter().enumerate().skip(from + 1) {
+            if may_enter(node) && node.inputs.iter().any(|input| found.contains(&input.node)) {
+                found.push(id);
+            }
+        }
+        found
+    }
+
+    /// Whether a watermark at this node matters to it, or to any stage after it.
+    pub fn needs_watermark(&self, node: NodeId) -> bool {
+        self.downstream(node)
+            .iter()
+            .flat_map(|id| &self.nodes[*id].keying)
+            .any(|keying| keying.clock == Clock::Event)
+    }
+
+    /// The limit on a request that serves no sink, or several: the shortest of the sinks' timeouts.
+    pub fn shortest_sink_timeout(&self) -> Option<&Node> {
+        self.nodes.iter().filter(|node| node.is_sink()).min_by_key(|node| node.timeout)
+    }
+}

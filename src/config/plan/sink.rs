@@ -1,0 +1,89 @@
+//! A checked sink, and what the rest of the program must know of each kind.
+
+use std::time::Duration;
+
+use crate::config::spec::{self, Argument, Pipeline};
+use crate::model::Name;
+use crate::model::template::Template;
+use crate::model::writes::{KAFKA, Part, Writes};
+
+pub enum SinkPlan {
+    Redis { connection: Name, write: Write },
+    Kafka(spec::KafkaSink),
+}
+
+pub enum Write {
+    Setex(spec::Setex),
+    Hset(spec::Hset),
+    Commands(Vec<CommandTemplate>),
+}
+
+pub struct CommandTemplate {
+    pub name: &'static str,
+    pub key: Template,
+    pub rest: Vec<Argument>,
+}
+
+/// What reading a record for a second time does to what a sink has written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnRepeat {
+    /// The same value is written again.
+    Harmless,
+    /// Readers see the record twice, as they may with this sink at any time.
+    Duplicates,
+    /// Stored values may become wrong.
+    AddsUp,
+}
+
+impl SinkPlan {
+    pub fn kind_name(&self) -> &'static str {
+        match self {
+            Self::Redis { write: Write::Setex(_), .. } => "setex",
+            Self::Redis { write: Write::Hset(_), .. } => "hset",
+            Self::Redis { write: Write::Commands(_), .. } => "commands",
+            Self::Kafka(_) => "kafka",
+        }
+    }
+
+    /// The part of a commit that its writes go in.
+    pub fn empty_part(&self) -> Part {
+        match self {
+            Self::Redis { connection, .. } => Part { target: *connection, writes: Writes::Redis(Default::default()) },
+            Self::Kafka(_) => Part { target: KAFKA, writes: Writes::Kafka(Default::default()) },
+        }
+    }
+
+    pub fn on_repeat(&self) -> OnRepeat {
+        match self {
+            Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => OnRepeat::Harmless,
+            Self::Redis { write: Write::Commands(_), .. } => OnRepeat::AddsUp,
+            Self::Kafka(_) => OnRepeat::Duplicates,
+        }
+    }
+
+    /// Whether an old record that comes late can replace a newer one's value.
+    pub fn overwrites(&self) -> bool {
+        let replaces = |name: &str| name.contains("SET") && !name.ends_with("NX") || name == "ZADD";
+        match self {
+            Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => true,
+            Self::Redis { write: Write::Commands(commands), .. } => commands.iter().any(|command| replaces(command.name)),
+            Self::Kafka(_) => false,
+        }
+    }
+
+    /// How long a write may wait for a connection, where there is a pool.
+    pub fn pool_timeout(&self, spec: &Pipeline) -> Option<Duration> {
+        match self {
+            Self::Redis { connection, .. } => spec.redis.named(*connection).map(|redis| redis.pool.acquire_timeout.0),
+            Self::Kafka(_) => None,
+        }
+    }
+
+    /// The topic that must exist for it.
+    pub fn topic(&self) -> Option<Name> {
+        match self {
+            Self::Redis { .. } => None,
+            Self::Kafka(sink) => Some(sink.topic.0),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The writes of one commit, in one part for each target.
+
+use super::commands::{Author, Commands};
+use super::dead_letter::{DeadLetter, Failed};
+use super::message::Messages;
+use super::wire::{self, Put, Reader, Unreadable};
+use super::Name;
+
+/// The target of the parts that go to Kafka, of which a pipeline has one.
+pub const KAFKA: Name = Name::fixed("kafka");
+
+/// The places in a part of the writes that were refused for their own faults, each with the error.
+pub type Rejections = Vec<(usize, String)>;
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// The name of a connection.
+    pub target: Name,
+    pub writes: Writes,
+}
+
+#[derive(Clone, Debug)]
+pub enum Writes {
+    Redis(Commands),
+    Kafka(Messages),
+    Rekey(Messages),
+    /// With Cluster as the home, the dead-letter stream is in another slot than the checkpoint.
+    Letters(Letters),
+}
+
+/// Changes to the dead-letter stream.
+#[derive(Clone, Debug, Default)]
+pub struct Letters {
+    pub added: Vec<DeadLetter>,
+    /// The stream entries that have been replayed, and are to be removed.
+    pub replayed: Vec<String>,
+}
+
+impl Letters {
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.replayed.is_empty()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.count(self.added.len());
+        self.added.iter().for_each(|letter| letter.write(out));
+        out.count(self.replayed.len());
+        self.replayed.iter().for_each(|id| out.text(id));
+    }
+
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        let added = reader.list(DeadLetter::read)?;
+        Ok(Self { added, replayed: reader.list(|reader| reader.text().map(String::from))? })
+    }
+}
+
+impl Writes {
+    #[inline]
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Redis(commands) => commands.len(),
+            Self::Kafka(messages) | Self::Rekey(messages) => messages.len(),
+            Self::Letters(letters) => letters.added.len() + letters.replayed.len(),
+        }
+    }
+
+    /// The memory that they fill.
+    #[inline]
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Redis(commands) => commands.size(),
+            Self::Kafka(messages) | Self::Rekey(messages) => messages.size(),
+            Self::Letters(letters) => letters.added.iter().map(|letter| letter.payload.len()).sum(),
+        }
+    }
+
+    /// Takes the writes, and leaves none of the same kind.
+    pub fn take(&mut self) -> Self {
+        let empty = match self {
+            Self::Redis(commands) => Self::Redis(commands.successor()),
+            Self::Kafka(_) => Self::Kafka(Messages::default()),
+            Self::Rekey(_) => Self::Rekey(Messages::default()),
+            Self::Letters(_) => Self::Letters(Letters::default()),
+        };
+        std::mem::replace(self, empty)
+    }
+
+    /// Who made each write, in order.
+    pub fn authors(&self) -> Box<dyn Iterator<Item = Author> + Send + '_> {
+        match self {
+            Self::Redis(commands) => Box::new(commands.iter().map(|command| command.author())),
+            Self::Kafka(messages) | Self::Rekey(messages) => Box::new(messages.iter().map(|message| message.author)),
+            Self::Letters(letters) => {
+                Box::new(letters.added.iter().map(|letter| Author { sink: letter.stage, origin: letter.origin, order: 0 }))
+            }
+        }
+    }
+
+    /// For each of these places: the sink that made the write, and what its dead letter must hold.
+    pub fn failures(&self, places: impl Iterator<Item = usize>) -> Vec<Option<(Name, Failed)>> {
+        match self {
+            Self::Redis(commands) => {
+                let commands: Vec<_> = commands.iter().collect();
+                places.map(|place| Some((commands.get(place)?.author().sink, Failed::command(&commands[place..])))).collect()
+            }
+            Self::Kafka(messages) | Self::Rekey(messages) => places
+                .map(|place| messages.get(place).map(|message| (message.author.sink, Failed::message(message))))
+                .collect(),
+            Self::Letters(_) => Vec::new(),
+        }
+    }
+
+    /// The commands of a part that was made for a Redis sink.
+    #[inline]
+    pub fn commands(&mut self) -> &mut Commands {
+        let Self::Redis(commands) = self else { unreachable!("this part is not for Redis") };
+        commands
+    }
+
+    /// The records of a part that was made for Kafka.
+    pub fn messages(&mut self) -> &mut Messages {
+        let (Self::Kafka(messages) | Self::Rekey(messages)) = self else { unreachable!("this part is not for Kafka") };
+        messages
+    }
+
+    /// The name under which a part of this kind is stored.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Redis(_) => "redis",
+            Self::Kafka(_) => "kafka",
+            Self::Rekey(_) => "rekey",
+            Self::Letters(_) => "letters",
+        }
+    }
+}
+
+impl Part {
+    /// A part is stored as its kind, its target, and its writes behind their length.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let mut body = Vec::with_capacity(self.writes.size());
+        match &self.writes {
+            Writes::Redis(commands) => commands.write(&mut body),
+            Writes::Kafka(messages) | Writes::Rekey(messages) => messages.write(&mut body),
+            Writes::Letters(letters) => letters.write(&mut body),
+        }
+        out.text(self.writes.kind());
+        out.text(&self.target);
+        out.bytes(&body);
+    }
+
+    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
+        let (kind, target) = (reader.text()?, reader.name()?);
+        let body = &mut Reader::new(reader.bytes()?);
+        let writes = match kind {
+            "redis" => Writes::Redis(Commands::read(body)?),
+            "kafka" => Writes::Kafka(Messages::read(body)?),
+            "rekey" => Writes::Rekey(Messages::read(body)?),
+            "letters" => Writes::Letters(Letters::read(body)?),
+            _ => return Err(Unreadable::UnknownWrites(kind.into())),
+        };
+        Ok(Self { target, writes })
+    }
+}

@@ -1,0 +1,57 @@
+//! Gives each part of an outbox to the adapter for its kind.
+
+use super::Connections;
+use crate::config::spec::Delivery;
+use crate::kafka::Producer;
+use crate::model::TaskId;
+use crate::model::commands::Commands;
+use crate::model::message::Message;
+use crate::model::outbox::{Delivered, Tag};
+use crate::model::writes::{Part, Rejections, Writes};
+use crate::status::{Limit, Wait};
+
+/// Sends records to Kafka.
+pub trait Produce {
+    fn send(&self, wait: &Wait, limit: Limit, from: (TaskId, Tag), messages: &[Message]) -> impl Future<Output = Rejections> + Send;
+}
+
+impl Produce for Producer {
+    async fn send(&self, wait: &Wait, limit: Limit, from: (TaskId, Tag), messages: &[Message]) -> Rejections {
+        Producer::send(self, wait, limit, from, messages).await
+    }
+}
+
+impl<P: Produce> Connections<P> {
+    /// The part's commands, if the commit script can apply them itself, with no outbox.
+    pub fn applied_by_commit<'a>(&self, part: &'a Part) -> Option<&'a Commands> {
+        let home = &self.home.redis;
+        let is_direct = part.target == home.name && !home.spec.is_cluster() && home.spec.delivery == Delivery::ExactlyOnce;
+        match &part.writes {
+            Writes::Redis(commands) => is_direct.then_some(commands),
+            Writes::Kafka(_) | Writes::Rekey(_) | Writes::Letters(_) => None,
+        }
+    }
+
+    /// A stored outbox may be for a connection that the config has since lost. This names such a one.
+    pub fn missing_target(&self, part: &Part) -> Option<String> {
+        match &part.writes {
+            Writes::Redis(_) => self.redis_named(part.target).is_none().then(|| format!("the Redis connection `{}`", part.target)),
+            Writes::Kafka(_) | Writes::Rekey(_) | Writes::Letters(_) => None,
+        }
+    }
+
+    /// Waits for as long as the target is at fault. It is safe to repeat, also by another owner.
+    pub async fn deliver(&self, wait: &Wait, limit: Limit, (task, tag): (TaskId, Tag), part: &Part) -> Delivered {
+        match &part.writes {
+            Writes::Redis(commands) => {
+                let redis = self.redis_named(part.target).expect("a restore refuses an outbox with a missing target");
+                redis.deliver(wait, limit, (self.home.pipeline, task, tag), commands).await
+            }
+            Writes::Kafka(messages) | Writes::Rekey(messages) => self.producer.send(wait, limit, (task, tag), messages).await.into(),
+            Writes::Letters(letters) => {
+                self.home.deliver_dead_letters(wait, limit, (task, tag), letters).await;
+                Delivered::default()
+            }
+        }
+    }
+}

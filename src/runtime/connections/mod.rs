@@ -1,0 +1,52 @@
+//! The servers that a pipeline's config names. Only the files here match on a kind of sink or lookup.
+
+mod deliver;
+mod look_up;
+mod permissions;
+
+use std::sync::Arc;
+
+pub use deliver::Produce;
+pub use permissions::needed_commands;
+
+use super::fatal::Fatal;
+use crate::config::Plan;
+use crate::kafka::{Kafka, Producer};
+use crate::model::Name;
+use crate::redis::{Home, Redis};
+use crate::status::Status;
+
+/// All that tasks write to and look up in. The simulation puts its own Kafka in the place of `P`.
+pub struct Connections<P = Producer> {
+    /// In the config's order.
+    pub redis: Vec<Arc<Redis>>,
+    pub home: Arc<Home>,
+    producer: P,
+}
+
+impl Connections {
+    /// Also gives the client for the group and for questions about topics. Nothing is connected to yet.
+    pub fn with_kafka(plan: &Plan, status: &Arc<Status>) -> Result<(Arc<Self>, Arc<Kafka>), Fatal> {
+        let kafka = Kafka::new(&plan.spec.kafka, plan.group(), plan.spec.name).map_err(Fatal::config)?;
+        Ok((Self::new(plan, status, Producer::new(&kafka, status))?.into(), kafka))
+    }
+}
+
+impl<P> Connections<P> {
+    pub fn new(plan: &Plan, status: &Arc<Status>, producer: P) -> Result<Self, Fatal> {
+        let redis: Result<Vec<_>, _> = plan.spec.redis.0.iter().map(|(name, spec)| Redis::new(*name, spec, status)).collect();
+        let redis = redis.map_err(Fatal::config)?;
+        let home = redis.iter().find(|redis| redis.name == plan.home).cloned();
+        let home = home.ok_or_else(|| Fatal::config(format!("no Redis connection is named `{}`", plan.home)))?;
+        Ok(Self { home: Home { redis: home, pipeline: plan.spec.name }.into(), redis, producer })
+    }
+
+    fn redis_named(&self, name: Name) -> Option<&Redis> {
+        self.redis.iter().find(|redis| redis.name == name).map(|redis| &**redis)
+    }
+
+    /// Makes the next request to each server start on a new connection.
+    pub fn drop_idle(&self) {
+        self.redis.iter().for_each(|redis| redis.drop_idle_connections());
+    }
+}

@@ -1,0 +1,46 @@
+//! The commands that a Redis user must be allowed, for `etl doctor`.
+
+use crate::config::Plan;
+use crate::config::plan::{Kind, LookupPlan, Read, SinkPlan, Write};
+use crate::config::spec::{Delivery, Ttl};
+use crate::model::template::Template;
+use crate::redis::Redis;
+
+/// A sample of each command that the pipeline sends over one connection: its name and its key.
+pub fn needed_commands(plan: &Plan, redis: &Redis) -> Vec<Vec<String>> {
+    let mut needed = Vec::new();
+    let mut need = |names: &[&str], key: String| needed.extend(names.iter().map(|name| vec![name.to_string(), key.clone()]));
+    let (own, sample) = (|rest: &str| format!("etl:{}:{rest}", plan.spec.name), Template::sample);
+    let (is_home, spec) = (redis.name == plan.home, &redis.spec);
+    if is_home {
+        need(&["HMGET", "HSET", "HDEL", "HLEN", "HSCAN", "UNLINK"], own("task:topic:0"));
+        need(&["HGET", "HGETALL", "HSETNX"], own("pipeline"));
+        need(&["XADD", "XLEN", "XRANGE", "XREVRANGE", "XDEL"], own("dead"));
+        need(&["TIME"], String::new());
+    }
+    if spec.min_replicas > 0 {
+        need(&["WAIT"], String::new());
+    }
+    for node in &plan.nodes {
+        match &node.kind {
+            Kind::Lookup(lookup) => match lookup.kind {
+                LookupPlan::Redis { connection, .. } if connection != redis.name => {}
+                LookupPlan::Redis { read: Read::Get, .. } if !spec.is_cluster() => need(&["GET", "MGET"], sample(&lookup.query[0])),
+                LookupPlan::Redis { read, .. } => need(&[read.command()], sample(&lookup.query[0])),
+            },
+            Kind::Sink(SinkPlan::Redis { connection, write }) if *connection == redis.name => {
+                if spec.delivery == Delivery::ExactlyOnce && (!is_home || spec.is_cluster()) {
+                    need(&["HGET", "HSET"], own("marks"));
+                }
+                match write {
+                    Write::Setex(setex) => need(&[if matches!(setex.ttl, Ttl::Never) { "SET" } else { "SETEX" }], sample(&setex.key)),
+                    Write::Hset(hset) if matches!(hset.ttl, Ttl::Never) => need(&["HSET", "HDEL"], sample(&hset.key)),
+                    Write::Hset(hset) => need(&["HSET", "HDEL", "EXPIRE"], sample(&hset.key)),
+                    Write::Commands(commands) => commands.iter().for_each(|command| need(&[command.name], sample(&command.key))),
+                }
+            }
+            Kind::Sink(SinkPlan::Redis { .. } | SinkPlan::Kafka(_)) | Kind::Source(_) | Kind::Lua { .. } | Kind::Window(_) => {}
+        }
+    }
+    needed
+}

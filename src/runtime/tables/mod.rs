@@ -1,0 +1,58 @@
+//! Loads the tables, and keeps them up to date.
+
+mod file;
+mod topic;
+
+use std::sync::Arc;
+
+use super::fatal::{Alarm, Fatal};
+use super::pending::Pending;
+use super::start::Steps;
+use crate::config::spec;
+use crate::kafka::Kafka;
+use crate::model::Name;
+use crate::model::table::{Rows, Table, Tables};
+use crate::status::Wait;
+
+/// A table, which is followed for as long as this lives.
+pub struct Followed {
+    name: Name,
+    spec: spec::Table,
+    table: Table,
+    _follower: Pending<()>,
+}
+
+pub fn by_name(followed: &[Arc<Followed>]) -> Tables {
+    followed.iter().map(|followed| (followed.name, followed.table.clone())).collect()
+}
+
+/// Reads every table whole, except those of `old` that have not changed in the config.
+pub async fn load(steps: Steps<'_>, kafka: &Arc<Kafka>, alarm: &Alarm, old: &[Arc<Followed>]) -> Result<Vec<Arc<Followed>>, Fatal> {
+    let mut loaded = Vec::new();
+    for (name, spec) in &steps.plan.spec.tables {
+        if let Some(same) = old.iter().find(|old| old.name == *name && old.spec == *spec) {
+            loaded.push(same.clone());
+            continue;
+        }
+        let table = Table::default();
+        let load = async |wait: &Wait| match (&spec.file, spec.topic) {
+            (Some(path), _) => {
+                let key = spec.key.clone().map(|key| key.0);
+                file::load(*name, path.0.clone(), key, table.clone(), steps.status.clone()).await
+            }
+            (None, Some(topic)) => topic::load(steps, kafka, (*name, topic.0), table.clone(), alarm.clone(), wait).await,
+            (None, None) => Err(Fatal::config(format!("table {name} has neither a file nor a topic"))),
+        };
+        let follower = steps.run(&format!("loading table {name}"), load).await?;
+        tracing::info!("table {name} has {} rows", table.read().len());
+        loaded.push(Arc::new(Followed { name: *name, spec: spec.clone(), table, _follower: follower }));
+    }
+    Ok(loaded)
+}
+
+/// Freeing a large table takes too long for the main thread.
+fn replace_rows(name: Name, table: &Table, rows: Rows) {
+    tracing::info!("table {name} was read again, and has {} rows", rows.len());
+    let old = std::mem::replace(&mut *table.write(), rows);
+    tokio::task::spawn_blocking(move || drop(old));
+}

@@ -1,0 +1,77 @@
+//! What became of a commit's writes.
+
+use crate::engine::Engine;
+use crate::model::commands::Author;
+use crate::model::dead_letter::DeadLetter;
+use crate::model::writes::{Rejections, Writes};
+use crate::model::{Name, TaskId};
+
+#[derive(Default)]
+pub struct Delivery {
+    /// The rejected writes that the commit script has put in the dead-letter stream itself.
+    pub(super) stored: Vec<DeadLetter>,
+    /// Those that the next commit must put there.
+    unstored: Vec<DeadLetter>,
+    streaks: Vec<Streak>,
+    pub had_outbox: bool,
+    /// Old failures, failing again, say nothing about the records now arriving.
+    pub is_replay: bool,
+    /// A target no longer knows the task's epoch, so the task needs a new one.
+    pub is_outdated: bool,
+}
+
+/// How many records at the end of a sink's writes were rejected, and whether that was all of them.
+struct Streak {
+    sink: Name,
+    length: usize,
+    is_whole: bool,
+}
+
+impl Delivery {
+    /// Takes note of one part. `is_stored` tells whether its rejected writes are dead letters already.
+    pub fn add(&mut self, task: TaskId, writes: &Writes, rejections: Rejections, is_stored: bool) {
+        self.count_streaks(writes.authors(), &rejections);
+        if rejections.is_empty() {
+            return;
+        }
+        let failures = writes.failures(rejections.iter().map(|(place, _)| *place));
+        let letters = if is_stored { &mut self.stored } else { &mut self.unstored };
+        for (failure, (_, error)) in failures.into_iter().zip(rejections) {
+            letters.extend(failure.map(|(sink, failed)| failed.into_letter(sink, task, error)));
+        }
+    }
+
+    fn count_streaks(&mut self, authors: impl Iterator<Item = Author>, rejections: &Rejections) {
+        let mut rejected = rejections.iter().map(|(place, _)| *place).peekable();
+        let mut writes = authors.enumerate().map(|(place, author)| (author, rejected.next_if_eq(&place).is_some())).peekable();
+        while let Some((author, mut has_failed)) = writes.next() {
+            let is_same_record = |(next, _): &(Author, bool)| next.order == author.order && next.origin == author.origin;
+            while let Some((_, also)) = writes.next_if(is_same_record) {
+                has_failed |= also;
+            }
+            let at = self.streaks.iter().position(|streak| streak.sink == author.sink).unwrap_or_else(|| {
+                self.streaks.push(Streak { sink: author.sink, length: 0, is_whole: true });
+                self.streaks.len() - 1
+            });
+            let streak = &mut self.streaks[at];
+            if has_failed {
+                streak.length += 1;
+            } else {
+                (streak.length, streak.is_whole) = (0, false);
+            }
+        }
+    }
+
+    pub(super) fn tell(self, engine: &mut Engine) {
+        self.stored.into_iter().for_each(|letter| engine.rejected(letter, true));
+        self.unstored.into_iter().for_each(|letter| engine.rejected(letter, false));
+        if self.is_replay {
+            return;
+        }
+        for streak in self.streaks {
+            if let Some(sink) = engine.plan().nodes.iter().position(|node| node.name == streak.sink && node.is_sink()) {
+                engine.rejected_in_a_row(sink, streak.length, streak.is_whole);
+            }
+        }
+    }
+}
