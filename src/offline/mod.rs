@@ -44,8 +44,8 @@ pub fn guarded_pulse(startup: Duration, give_up: fn(String)) -> Arc<Pulse> {
     let pulse = Arc::<Pulse>::default();
     let watched = Arc::downgrade(&pulse);
     std::thread::spawn(move || {
-        let mut vigil = script::Vigil::default();
-        while let Some(seen) = watched.upgrade().map(|pulse| vigil.look(&pulse, TICK)) {
+        let mut watcher = script::PulseWatcher::default();
+        while let Some(seen) = watched.upgrade().map(|pulse| watcher.look(&pulse, TICK)) {
             seen.and_then(|(busy, silent)| busy.verdict(silent, startup)).into_iter().for_each(give_up);
             std::thread::sleep(TICK);
         }

@@ -8,7 +8,7 @@ use super::notes;
 use super::process::{Alarm, Fatal, Process, home_limit};
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
-use crate::script::{Busy, Pulse, Running, Vigil};
+use crate::script::{Busy, Pulse, PulseWatcher, Running};
 use crate::status::{Phase, Status, Trouble, Wait};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ pub fn spawn(status: Arc<Status>, alarm: Alarm) -> Result<Watched, Fatal> {
         status,
         alarm,
         watched: watched.clone(),
-        vigils: BTreeMap::new(),
+        watchers: BTreeMap::new(),
         has_given_up: false,
         held: BTreeMap::new(),
         steady_since: now,
@@ -53,7 +53,7 @@ struct Watchdog {
     alarm: Alarm,
     watched: Watched,
     /// By worker.
-    vigils: BTreeMap<usize, Vigil>,
+    watchers: BTreeMap<usize, PulseWatcher>,
     has_given_up: bool,
     held: BTreeMap<(Name, TaskId, Arc<str>), Wait>,
     /// Since when this thread has run without a pause, and with no stall that a wait has named.
@@ -97,7 +97,7 @@ impl Watchdog {
     }
 
     fn stuck_script(&mut self, process: &Arc<Process>, worker: usize, pulse: &Pulse) -> Option<Suspicion> {
-        let (busy, silent) = self.vigils.entry(worker).or_default().look(pulse, TICK)?;
+        let (busy, silent) = self.watchers.entry(worker).or_default().look(pulse, TICK)?;
         if let Some(verdict) = busy.verdict(silent, process.plan().spec.runtime.startup_timeout.0)
             && !std::mem::replace(&mut self.has_given_up, true)
         {

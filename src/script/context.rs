@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use mlua::ffi::*;
 
-use super::convert::{Anchor, Encoder, Marks, Mode, Scratch, push, push_bytes, string_at};
+use super::convert::{Encoder, Marks, Mode, Pairs, Registered, push, push_bytes, string_at};
 use super::limit::Limit;
 use super::pulse::Pulse;
 use crate::engine::script::{
@@ -43,32 +43,32 @@ pub struct Shared {
     /// The script's file and line at the last error.
     pub place: Option<String>,
     /// The size of the heap from which the collector is to save memory, not time. `None` once it does.
-    pub thrifty_from_kib: Option<usize>,
+    pub save_memory_from_kib: Option<usize>,
     pub projection: Option<Projection>,
-    pub kept: Kept,
+    pub workspace: Workspace,
 }
 
 /// The only fields of its record that this very `process` function reads.
 pub struct Projection {
-    pub function: Anchor,
+    pub function: Registered,
     pub fields: Vec<CString>,
     /// The slot of one table that serves for every record, where the function cannot keep it.
     pub reused: Option<lua_Integer>,
 }
 
 #[derive(Default)]
-pub struct Kept {
+pub struct Workspace {
     pub emitted_bytes: usize,
     /// Set when a call fails because its key's state is too large.
     pub is_key_full: bool,
     doc: Doc,
     buffer: Vec<u8>,
-    scratch: Scratch,
+    pairs: Pairs,
     error: String,
     row: Option<(Arc<[u8]>, Arc<Doc>)>,
 }
 
-impl Anchor {
+impl Registered {
     pub const UNSET: Self = Self { slot: 0, address: std::ptr::null() };
 }
 
@@ -88,8 +88,8 @@ unsafe fn current<'a>(lua: *mut lua_State) -> (&'a Call<'a>, &'a mut Outcome) {
 
 unsafe fn raise(lua: *mut lua_State, message: String) -> ! {
     unsafe {
-        shared(lua).kept.error = message;
-        push_bytes(lua, shared(lua).kept.error.as_bytes());
+        shared(lua).workspace.error = message;
+        push_bytes(lua, shared(lua).workspace.error.as_bytes());
         lua_error(lua)
     }
 }
@@ -111,14 +111,14 @@ unsafe fn text_argument<'a>(lua: *mut lua_State, index: c_int) -> &'a [u8] {
 unsafe fn push_doc(lua: *mut lua_State, doc: &Doc) {
     unsafe {
         let shared = shared(lua);
-        push(lua, doc.root(), &shared.marks, Mode::Record, &mut shared.kept.buffer);
+        push(lua, doc.root(), &shared.marks, Mode::Record, &mut shared.workspace.buffer);
     }
 }
 
 /// Pushes as much of a record as the function on top of the stack can read.
 unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
     unsafe {
-        let Shared { projection, marks, kept, .. } = shared(lua);
+        let Shared { projection, marks, workspace, .. } = shared(lua);
         let applies = |projection: &&Projection| {
             projection.function.address == lua_topointer(lua, -1) && doc.root().kind() == Kind::Map
         };
@@ -131,7 +131,7 @@ unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
         }
         for name in fields {
             match doc.root().get(name.as_bytes()) {
-                Some(value) => push(lua, value, marks, Mode::Record, &mut kept.buffer),
+                Some(value) => push(lua, value, marks, Mode::Record, &mut workspace.buffer),
                 None => lua_pushnil(lua),
             }
             lua_setfield(lua, -2, name.as_ptr());
@@ -142,15 +142,18 @@ unsafe fn push_record(lua: *mut lua_State, doc: &Doc) {
 /// Pushes stored state, or an empty table for none.
 unsafe fn push_state(lua: *mut lua_State, stored: &[u8]) {
     unsafe {
-        let Shared { kept, marks, .. } = shared(lua);
+        let Shared { workspace, marks, .. } = shared(lua);
         if stored.is_empty() {
             return lua_createtable(lua, 0, 4);
         }
         or_raise(
             lua,
-            kept.doc.parse_stored(stored).map_err(|error| format!("stored state is unreadable: {error}")),
+            workspace
+                .doc
+                .parse_stored(stored)
+                .map_err(|error| format!("stored state is unreadable: {error}")),
         );
-        push(lua, kept.doc.root(), marks, Mode::State, &mut kept.buffer);
+        push(lua, workspace.doc.root(), marks, Mode::State, &mut workspace.buffer);
     }
 }
 
@@ -162,11 +165,11 @@ unsafe fn encode(
     what: &str,
 ) -> Result<(), String> {
     unsafe {
-        let Shared { kept, marks, .. } = shared(lua);
+        let Shared { workspace, marks, .. } = shared(lua);
         let max_bytes = if mode == Mode::State { MAX_STATE_BYTES } else { MAX_EMITTED_BYTES };
-        let mut encoder = Encoder { lua, marks, mode, max_bytes, doc, scratch: &mut kept.scratch };
+        let mut encoder = Encoder { lua, marks, mode, max_bytes, doc, pairs: &mut workspace.pairs };
         encoder.encode(lua_absindex(lua, index)).map_err(|fault| {
-            kept.is_key_full = mode == Mode::State && fault.is_too_large;
+            workspace.is_key_full = mode == Mode::State && fault.is_too_large;
             fault.describe(what)
         })
     }
@@ -186,12 +189,13 @@ unsafe fn add_record(lua: *mut lua_State, index: c_int, output: &[u8], deletion:
         }
         record.deletion = deletion;
         let encoded = encode(lua, index, &mut record.doc, Mode::Record, "the record");
-        let kept = &mut shared(lua).kept;
-        kept.emitted_bytes += record.doc.text().len();
-        let encoded = encoded.and_then(|()| match is_extra && kept.emitted_bytes > call.allowance.bytes {
-            true => Err(format!("one input may give at most {}MiB of records", MAX_EMITTED_BYTES >> 20)),
-            false => Ok(()),
-        });
+        let workspace = &mut shared(lua).workspace;
+        workspace.emitted_bytes += record.doc.text().len();
+        let encoded =
+            encoded.and_then(|()| match is_extra && workspace.emitted_bytes > call.allowance.bytes {
+                true => Err(format!("one input may give at most {}MiB of records", MAX_EMITTED_BYTES >> 20)),
+                false => Ok(()),
+            });
         or_raise(lua, encoded.inspect_err(|_| outcome.retract()));
     }
 }
@@ -406,13 +410,13 @@ pub unsafe extern "C-unwind" fn json_encode(lua: *mut lua_State) -> c_int {
     unsafe {
         lua_settop(lua, 1);
         let encoded = {
-            let mut doc = std::mem::take(&mut shared(lua).kept.doc);
+            let mut doc = std::mem::take(&mut shared(lua).workspace.doc);
             let encoded = encode(lua, 1, &mut doc, Mode::Record, "the value");
-            shared(lua).kept.doc = doc;
+            shared(lua).workspace.doc = doc;
             encoded
         };
         or_raise(lua, encoded);
-        push_bytes(lua, shared(lua).kept.doc.text());
+        push_bytes(lua, shared(lua).workspace.doc.text());
     }
     1
 }
@@ -420,9 +424,9 @@ pub unsafe extern "C-unwind" fn json_encode(lua: *mut lua_State) -> c_int {
 pub unsafe extern "C-unwind" fn json_decode(lua: *mut lua_State) -> c_int {
     unsafe {
         let text = text_argument(lua, 1);
-        let Shared { kept, marks, .. } = shared(lua);
-        or_raise(lua, kept.doc.parse(text).map_err(|error| format!("not JSON: {error}")));
-        push(lua, kept.doc.root(), marks, Mode::Record, &mut kept.buffer);
+        let Shared { workspace, marks, .. } = shared(lua);
+        or_raise(lua, workspace.doc.parse(text).map_err(|error| format!("not JSON: {error}")));
+        push(lua, workspace.doc.root(), marks, Mode::Record, &mut workspace.buffer);
     }
     1
 }
@@ -431,8 +435,8 @@ pub unsafe extern "C-unwind" fn json_decode(lua: *mut lua_State) -> c_int {
 pub unsafe extern "C-unwind" fn table_row<const NEXT: bool>(lua: *mut lua_State) -> c_int {
     unsafe {
         let key = (lua_isstring(lua, 2) != 0).then(|| text_argument(lua, 2));
-        let Shared { kept, marks, tables, .. } = shared(lua);
-        kept.row = tables.get(lua_tointeger(lua, 1) as usize).and_then(|table| {
+        let Shared { workspace, marks, tables, .. } = shared(lua);
+        workspace.row = tables.get(lua_tointeger(lua, 1) as usize).and_then(|table| {
             let rows = table.read();
             if NEXT {
                 rows.after(key).map(|(key, row)| (key.clone(), row.clone()))
@@ -440,9 +444,9 @@ pub unsafe extern "C-unwind" fn table_row<const NEXT: bool>(lua: *mut lua_State)
                 Some((Arc::default(), rows.get(key?)?.clone()))
             }
         });
-        let Some((key, row)) = &kept.row else { return 0 };
+        let Some((key, row)) = &workspace.row else { return 0 };
         push_bytes(lua, key);
-        push(lua, row.root(), marks, Mode::Record, &mut kept.buffer);
+        push(lua, row.root(), marks, Mode::Record, &mut workspace.buffer);
     }
     1 + c_int::from(NEXT)
 }

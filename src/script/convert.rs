@@ -18,7 +18,7 @@ const ROOM: c_int = 2 * PAIRS_AT_ONCE as c_int + 10;
 
 /// A table that is kept in the registry, and known by its address.
 #[derive(Clone, Copy)]
-pub struct Anchor {
+pub struct Registered {
     pub slot: lua_Integer,
     pub address: *const c_void,
 }
@@ -27,9 +27,9 @@ pub struct Anchor {
 #[derive(Clone, Copy)]
 pub struct Marks {
     /// A list, even when empty.
-    pub list: Anchor,
+    pub list: Registered,
     /// A number that Lua has no type for; item 1 holds its digits.
-    pub number: Anchor,
+    pub number: Registered,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -186,7 +186,7 @@ fn refuse(problem: impl Into<String>) -> Encoded {
 }
 
 #[derive(Default)]
-pub struct Scratch(Vec<Pair>);
+pub struct Pairs(Vec<Pair>);
 
 pub struct Encoder<'a> {
     pub lua: *mut lua_State,
@@ -194,7 +194,7 @@ pub struct Encoder<'a> {
     pub mode: Mode,
     pub max_bytes: usize,
     pub doc: &'a mut Doc,
-    pub scratch: &'a mut Scratch,
+    pub pairs: &'a mut Pairs,
 }
 
 impl Encoder<'_> {
@@ -204,7 +204,7 @@ impl Encoder<'_> {
     /// `index` must be an absolute index into the stack of a live state.
     pub unsafe fn encode(&mut self, index: c_int) -> Encoded {
         self.doc.clear();
-        self.scratch.0.clear();
+        self.pairs.0.clear();
         unsafe {
             let top = lua_gettop(self.lua);
             let encoded = self.value(index, MAX_DEPTH);
@@ -330,7 +330,7 @@ impl Encoder<'_> {
     /// Leaves each pair on the stack while the keys are sorted, so that none is looked up twice.
     unsafe fn map(&mut self, index: c_int, is_list: bool, depth: usize) -> Encoded {
         let lua = self.lua;
-        let first = self.scratch.0.len();
+        let first = self.pairs.0.len();
         let mut integers = 0;
         unsafe {
             let mut value = lua_gettop(lua);
@@ -348,8 +348,8 @@ impl Encoder<'_> {
                         "has a key that is neither a string nor a 64-bit integer; use tostring(key)",
                     );
                 };
-                self.scratch.0.push(Pair { prefix, key, value });
-                if (self.scratch.0.len() - first).is_multiple_of(PAIRS_AT_ONCE)
+                self.pairs.0.push(Pair { prefix, key, value });
+                if (self.pairs.0.len() - first).is_multiple_of(PAIRS_AT_ONCE)
                     && lua_checkstack(lua, ROOM) == 0
                 {
                     return refuse("has too many keys");
@@ -357,18 +357,18 @@ impl Encoder<'_> {
                 lua_pushvalue(lua, -2);
             }
         }
-        let end = self.scratch.0.len();
+        let end = self.pairs.0.len();
         if integers > 0 && integers < end - first {
             return refuse("mixes list items with named fields");
         }
         if integers > 0 && self.mode == Mode::Record {
             return refuse("is a list with holes, or a map with number keys; use etl.null, or tostring(key)");
         }
-        self.scratch.0[first..]
+        self.pairs.0[first..]
             .sort_unstable_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| a.key.cmp(&b.key)));
         let open = if is_list && first == end { self.doc.begin_list() } else { self.doc.begin_map() };
         for at in first..end {
-            let Pair { key, value, .. } = self.scratch.0[at];
+            let Pair { key, value, .. } = self.pairs.0[at];
             match key {
                 PairKey::Text(text @ [INTEGER_KEY, ..]) if self.mode == Mode::State => {
                     self.doc.key(&[&[INTEGER_KEY], text].concat())
@@ -384,7 +384,7 @@ impl Encoder<'_> {
             })?;
         }
         self.doc.end(open);
-        self.scratch.0.truncate(first);
+        self.pairs.0.truncate(first);
         Ok(())
     }
 }

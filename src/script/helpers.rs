@@ -11,7 +11,7 @@ use mlua::{BorrowedBytes, Error, Lua, Table};
 use openssl::hash::{MessageDigest, hash};
 use parking_lot::Mutex;
 
-use super::vm::Recipe;
+use super::vm::VmConfig;
 use crate::model::{time, units};
 
 static REQUIRED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -21,13 +21,13 @@ pub fn required_files() -> Vec<PathBuf> {
     REQUIRED.lock().iter().cloned().collect()
 }
 
-pub fn host(lua: &Lua, recipe: &Recipe) -> mlua::Result<Table> {
-    let (host, script) = (lua.create_table()?, &recipe.script);
+pub fn host(lua: &Lua, config: &VmConfig) -> mlua::Result<Table> {
+    let (host, script) = (lua.create_table()?, &config.script);
     host.set("code", &*script.code)?;
     host.set("label", &*script.label)?;
     host.set("needs", script.needs)?;
     host.set("params", lua.create_string(script.params.text())?)?;
-    host.set("tables", recipe.tables.keys().map(|name| name.as_str()).collect::<Vec<_>>())?;
+    host.set("tables", config.tables.keys().map(|name| name.as_str()).collect::<Vec<_>>())?;
     host.set("list_mark", lua.create_table()?)?;
     host.set("number_mark", lua.create_table()?)?;
 
@@ -36,7 +36,7 @@ pub fn host(lua: &Lua, recipe: &Recipe) -> mlua::Result<Table> {
         "module",
         lua.create_function(move |_, name: String| module(&folder, &name).map_err(Error::runtime))?,
     )?;
-    let (stage, secrets) = (recipe.stage.as_str(), script.secrets.clone());
+    let (stage, secrets) = (config.stage.as_str(), script.secrets.clone());
     let log = move |_: &Lua, (level, text): (String, BorrowedBytes)| {
         let text = secrets.hide(&String::from_utf8_lossy(&text));
         match level.as_str() {

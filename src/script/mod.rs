@@ -16,14 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use helpers::required_files;
-pub use pulse::{Busy, Pulse, Running, Vigil};
+pub use pulse::{Busy, Pulse, PulseWatcher, Running};
 
 use crate::config::ScriptFault;
 use crate::config::plan::{self, Plan};
 use crate::engine::script::{Call, Outcome, RecordError, Script};
 use crate::model::Name;
 use crate::model::table::Tables;
-use vm::{Failure, Recipe, Vm};
+use vm::{Failure, Vm, VmConfig};
 
 /// A script's top level that takes longer than this is left for the start to judge.
 const CHECK_LIMIT: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub struct StartError {
 
 /// Runs a script's top level, and checks that it defines what its stage calls.
 pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
-    let recipe = Recipe {
+    let config = VmConfig {
         script: script.clone(),
         stage: Name::default(),
         tables: Tables::new(),
@@ -46,7 +46,7 @@ pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
     };
     // On a thread that can be left behind, since the top level may sit in one endless C call.
     let (done, result) = std::sync::mpsc::sync_channel(1);
-    let load = move || done.send(Vm::load(&recipe, CHECK_LIMIT, false).map(drop));
+    let load = move || done.send(Vm::load(&config, CHECK_LIMIT, false).map(drop));
     let _ = std::thread::Builder::new().stack_size(STACK).spawn(load);
     match result.recv_timeout(2 * CHECK_LIMIT) {
         Ok(Err(Failure { message, timed_out: false, .. })) => {
@@ -72,27 +72,31 @@ pub fn start(
 ) -> Result<Vec<Option<Box<dyn Script>>>, StartError> {
     let startup = plan.spec.runtime.startup_timeout.0;
     let start = |node: &plan::Node, script: &plan::Script| {
-        let recipe =
-            Recipe { script: script.clone(), stage: node.name, tables: tables.clone(), pulse: pulse.clone() };
-        let vm = start_watched(&recipe, startup).map_err(|Failure { message, timed_out, .. }| {
+        let config = VmConfig {
+            script: script.clone(),
+            stage: node.name,
+            tables: tables.clone(),
+            pulse: pulse.clone(),
+        };
+        let vm = start_watched(&config, startup).map_err(|Failure { message, timed_out, .. }| {
             StartError { stage: node.name, message, timed_out }
         })?;
         let digest = crc32fast::hash(script.code.trim_start().as_bytes());
-        Ok(Box::new(Sandbox { recipe, vm: Some(vm).into(), timeout: node.timeout, startup, digest })
+        Ok(Box::new(Sandbox { config, vm: Some(vm).into(), timeout: node.timeout, startup, digest })
             as Box<dyn Script>)
     };
     plan.nodes.iter().map(|node| node.script().map(|script| start(node, script)).transpose()).collect()
 }
 
-fn start_watched(recipe: &Recipe, limit: Duration) -> Result<Vm, Failure> {
-    recipe.pulse.starting(Some(recipe.stage));
-    let vm = Vm::start(recipe, limit);
-    recipe.pulse.starting(None);
+fn start_watched(config: &VmConfig, limit: Duration) -> Result<Vm, Failure> {
+    config.pulse.starting(Some(config.stage));
+    let vm = Vm::start(config, limit);
+    config.pulse.starting(None);
     vm
 }
 
 struct Sandbox {
-    recipe: Recipe,
+    config: VmConfig,
     /// Dropped after it runs out of memory, since its globals may be what holds it.
     vm: RefCell<Option<Vm>>,
     timeout: Duration,
@@ -102,20 +106,21 @@ struct Sandbox {
 
 impl Script for Sandbox {
     fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), RecordError> {
-        let pulse = &self.recipe.pulse;
-        let running = Running::new(self.recipe.stage, self.digest, self.timeout, call);
-        if pulse.is_known_to_stick(&running) {
+        let pulse = &self.config.pulse;
+        let running = Running::new(self.config.stage, self.digest, self.timeout, call);
+        if pulse.is_avoided(&running) {
             return Err(format!(
                 "{}: could not be interrupted on this record, and the process had to end; look for one long \
                  call, such as a pattern that backtracks",
-                self.recipe.script.label
-            ).into());
+                self.config.script.label
+            )
+            .into());
         }
         let mut slot = self.vm.borrow_mut();
         let vm = match &mut *slot {
             Some(vm) => vm,
             None => {
-                slot.insert(start_watched(&self.recipe, self.startup).map_err(|failure| failure.message)?)
+                slot.insert(start_watched(&self.config, self.startup).map_err(|failure| failure.message)?)
             }
         };
         pulse.enter(running);

@@ -93,7 +93,7 @@ impl Pulse {
     }
 
     #[inline]
-    pub(super) fn is_known_to_stick(&self, running: &Running) -> bool {
+    pub(super) fn is_avoided(&self, running: &Running) -> bool {
         self.has_notes.load(Relaxed) && self.notes.lock().contains(&running.note())
     }
 }
@@ -121,12 +121,12 @@ impl Busy {
 
 /// Watches a pulse. It counts its own looks, not time, so that a paused process is not taken for stuck.
 #[derive(Clone, Default)]
-pub struct Vigil {
+pub struct PulseWatcher {
     last: Option<(Busy, u64)>,
     silent: Duration,
 }
 
-impl Vigil {
+impl PulseWatcher {
     /// Call it every `tick`. Gives what the thread is in, and for how long no hook has run there.
     pub fn look(&mut self, pulse: &Pulse, tick: Duration) -> Option<(Busy, Duration)> {
         let call = pulse.latest.lock().filter(|_| pulse.is_running.load(Relaxed));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::vm::{Recipe, Vm};
+use super::vm::{Vm, VmConfig};
 use crate::config::plan;
 use crate::engine::script::{Allowance, Call, Function, Outcome};
 use crate::model::json::Doc;
@@ -24,9 +24,13 @@ fn vm(body: &str) -> Vm {
         memory: 64 << 20,
         needs: &["process"],
     };
-    let recipe =
-        Recipe { script, stage: Name::fixed("test"), tables: Default::default(), pulse: Default::default() };
-    Vm::start(&recipe, LIMIT).map_err(|failure| failure.message).unwrap()
+    let config = VmConfig {
+        script,
+        stage: Name::fixed("test"),
+        tables: Default::default(),
+        pulse: Default::default(),
+    };
+    Vm::start(&config, LIMIT).map_err(|failure| failure.message).unwrap()
 }
 
 fn call(vm: &mut Vm, doc: &Doc, state: &[u8]) -> Outcome {

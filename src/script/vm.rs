@@ -8,8 +8,8 @@ use std::time::Duration;
 use mlua::ffi::*;
 use mlua::{Lua, LuaOptions, StdLib};
 
-use super::context::{self, Kept, Projection, Shared, Slots, shared};
-use super::convert::{Anchor, Marks, string_at};
+use super::context::{self, Projection, Shared, Slots, Workspace, shared};
+use super::convert::{Marks, Registered, string_at};
 use super::limit::Limit;
 use super::pulse::Pulse;
 use super::{helpers, projection};
@@ -25,7 +25,7 @@ use crate::model::units::{show_duration, show_size};
 const HOOK_EVENTS: c_int = LUA_MASKCOUNT | LUA_MASKRET;
 const HOOK_EVERY: c_int = 100;
 
-pub struct Recipe {
+pub struct VmConfig {
     pub script: plan::Script,
     pub stage: Name,
     pub tables: Tables,
@@ -43,15 +43,15 @@ pub struct Failure {
 pub struct Vm {
     /// Declared first, so that it closes before what it points to is freed.
     lua: Lua,
-    shared: Owned,
+    shared: SharedBox,
     label: String,
     secrets: Secrets,
     memory: usize,
 }
 
-struct Owned(NonNull<Shared>);
+struct SharedBox(NonNull<Shared>);
 
-impl Drop for Owned {
+impl Drop for SharedBox {
     fn drop(&mut self) {
         // SAFETY: it came from `Box::leak`, and the state that pointed to it is closed.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
@@ -60,22 +60,22 @@ impl Drop for Owned {
 
 impl Vm {
     /// Runs the script's top level, then its `init`.
-    pub fn start(recipe: &Recipe, limit: Duration) -> Result<Self, Failure> {
-        Self::load(recipe, limit, true)
+    pub fn start(config: &VmConfig, limit: Duration) -> Result<Self, Failure> {
+        Self::load(config, limit, true)
     }
 
-    pub fn load(recipe: &Recipe, limit: Duration, with_init: bool) -> Result<Self, Failure> {
+    pub fn load(config: &VmConfig, limit: Duration, with_init: bool) -> Result<Self, Failure> {
         let broken = |error: mlua::Error| Failure {
             message: format!("Lua could not be set up: {error}"),
             timed_out: false,
             out_of_memory: false,
             is_key_full: false,
         };
-        let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
-        vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
+        let (vm, boot) = Self::sandbox(config, with_init).map_err(broken)?;
+        vm.lua.set_memory_limit(config.script.memory).map_err(broken)?;
         // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
         unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }?;
-        let projection = vm.projection(&recipe.script);
+        let projection = vm.projection(&config.script);
         // SAFETY: no Lua code is running.
         unsafe { (*vm.shared.0.as_ptr()).projection = projection };
         Ok(vm)
@@ -91,48 +91,54 @@ impl Vm {
         let text = is_here.then(|| lines.join("\n"))?;
         let field = |name: &str| CString::new(name).ok();
         let fields = projection::fields_read(&text)?.into_iter().map(field).collect::<Option<_>>()?;
-        let reused = projection::makes_no_closure(&text).then(|| self.anchor(self.lua.create_table()?));
+        let reused = projection::makes_no_closure(&text).then(|| self.register(self.lua.create_table()?));
         let reused = reused.transpose().ok()?.map(|table| table.slot);
-        Some(Projection { function: self.anchor(process).ok()?, fields, reused })
+        Some(Projection { function: self.register(process).ok()?, fields, reused })
     }
 
     /// Keeps a value in the registry for as long as the state lives.
-    fn anchor(&self, value: impl mlua::IntoLua) -> mlua::Result<Anchor> {
-        let mut anchor = Anchor::UNSET;
+    fn register(&self, value: impl mlua::IntoLua) -> mlua::Result<Registered> {
+        let mut registered = Registered::UNSET;
         // SAFETY: the closure owns nothing that a Lua error could skip.
-        let kept = unsafe {
+        let result = unsafe {
             self.lua.exec_raw::<()>(value, |state| {
-                anchor = Anchor {
+                registered = Registered {
                     address: lua_topointer(state, -1),
                     slot: luaL_ref(state, LUA_REGISTRYINDEX).into(),
                 };
             })
         };
-        kept.map(|()| anchor)
+        result.map(|()| registered)
     }
 
     /// Gives the sandbox, and the registry slot of the function that loads the script into it.
-    fn sandbox(recipe: &Recipe, with_init: bool) -> mlua::Result<(Self, lua_Integer)> {
+    fn sandbox(config: &VmConfig, with_init: bool) -> mlua::Result<(Self, lua_Integer)> {
         let libraries =
             StdLib::COROUTINE | StdLib::TABLE | StdLib::STRING | StdLib::UTF8 | StdLib::MATH | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::default())?;
-        let script = &recipe.script;
+        let script = &config.script;
         let own = Box::leak(Box::new(Shared {
             main: std::ptr::null_mut(),
-            marks: Marks { list: Anchor::UNSET, number: Anchor::UNSET },
+            marks: Marks { list: Registered::UNSET, number: Registered::UNSET },
             slots: Slots { context: 0, params: 0, tables: 0, state: 0 },
-            tables: recipe.tables.values().cloned().collect(),
-            pulse: recipe.pulse.clone(),
+            tables: config.tables.values().cloned().collect(),
+            pulse: config.pulse.clone(),
             limit: Limit::default(),
             call: None,
             place: None,
-            thrifty_from_kib: Some(script.memory >> 14),
+            save_memory_from_kib: Some(script.memory >> 14),
             projection: None,
-            kept: Kept::default(),
+            workspace: Workspace::default(),
         }));
-        let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), secrets: script.secrets.clone(), memory: script.memory };
+        let vm = Self {
+            lua,
+            shared: SharedBox(own.into()),
+            label: script.label.clone(),
+            secrets: script.secrets.clone(),
+            memory: script.memory,
+        };
         let (lua, own) = (&vm.lua, vm.shared.0.as_ptr());
-        let host = helpers::host(lua, recipe)?;
+        let host = helpers::host(lua, config)?;
         let natives: [(&str, lua_CFunction); 8] = [
             ("context_get", context::context_get),
             ("context_set", context::context_set),
@@ -149,9 +155,11 @@ impl Vm {
             natives
                 .into_iter()
                 .try_for_each(|(name, native)| host.set(name, lua.create_c_function(native)?))?;
-            let anchor = |value: mlua::Value| vm.anchor(value);
-            (*own).marks =
-                Marks { list: anchor(host.get("list_mark")?)?, number: anchor(host.get("number_mark")?)? };
+            let register = |value: mlua::Value| vm.register(value);
+            (*own).marks = Marks {
+                list: register(host.get("list_mark")?)?,
+                number: register(host.get("number_mark")?)?,
+            };
             lua.exec_raw::<()>((), |state| {
                 (*own).main = state;
                 lua_getextraspace(state).cast::<*mut Shared>().write(own);
@@ -164,12 +172,12 @@ impl Vm {
                 lua_setmetatable(state, -2);
             })?;
             (*own).slots = Slots {
-                context: anchor(context)?.slot,
-                params: anchor(made.get("params")?)?.slot,
-                tables: anchor(made.get("tables")?)?.slot,
-                state: anchor(mlua::Value::Boolean(false))?.slot,
+                context: register(context)?.slot,
+                params: register(made.get("params")?)?.slot,
+                tables: register(made.get("tables")?)?.slot,
+                state: register(mlua::Value::Boolean(false))?.slot,
             };
-            let boot = anchor(made.get("boot")?)?.slot;
+            let boot = register(made.get("boot")?)?.slot;
             // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
             // well above the first, every collection is a full one. The hook lowers it in a large heap.
             lua_gc((*own).main, LUA_GCGEN, 100, 200);
@@ -190,7 +198,7 @@ impl Vm {
         // SAFETY: the state is live and idle, and the pointers are taken back before the borrows end.
         unsafe {
             (*own).call = Some((NonNull::from(call).cast(), outcome.into()));
-            (*own).kept.emitted_bytes = 0;
+            (*own).workspace.emitted_bytes = 0;
             let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, context::run));
             (*own).call = None;
             result
@@ -229,7 +237,12 @@ impl Vm {
         // SAFETY: no Lua code runs while this reference lives.
         let (lua, place, limit, is_key_full) = unsafe {
             let own = &mut *self.shared.0.as_ptr();
-            (own.main, own.place.take(), std::mem::take(&mut own.limit), std::mem::take(&mut own.kept.is_key_full))
+            (
+                own.main,
+                own.place.take(),
+                std::mem::take(&mut own.limit),
+                std::mem::take(&mut own.workspace.is_key_full),
+            )
         };
         let text =
             unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
@@ -298,7 +311,7 @@ unsafe extern "C-unwind" fn hook(lua: *mut lua_State, event: *mut lua_Debug) {
         }
         own.pulse.beat();
         // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
-        if own.thrifty_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
+        if own.save_memory_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
             lua_gc(lua, LUA_GCGEN, 100, 100);
         }
         let (was_expired, main) = (own.limit.expired, own.main);
