@@ -11,7 +11,7 @@ use mlua::{BorrowedBytes, Error, Lua, Table};
 use openssl::hash::{MessageDigest, hash};
 use parking_lot::Mutex;
 
-use super::vm::VmConfig;
+use super::vm_config::VmConfig;
 use crate::model::{time, units};
 
 static REQUIRED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());

@@ -3,6 +3,8 @@
 //! It is measured in the thread's CPU time, so that a paused or starved process blames no record. That
 //! clock costs a system call, so it is read only each time a free, coarse clock has moved.
 
+#![allow(unsafe_code, reason = "std has neither a coarse clock nor a thread's CPU clock")]
+
 use std::time::Duration;
 
 fn read(clock: libc::clockid_t) -> Duration {

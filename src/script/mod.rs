@@ -1,12 +1,20 @@
 //! The Lua sandbox and its API. Each worker has one VM for each script, shared by its tasks.
 
 mod context;
-mod convert;
+mod encode;
 mod helpers;
+mod hook;
+mod invoke;
 mod limit;
+mod natives;
 mod projection;
 mod pulse;
+mod push;
+mod shared;
+mod stack;
+mod transfer;
 mod vm;
+mod vm_config;
 
 #[cfg(test)]
 mod tests;
@@ -23,7 +31,8 @@ use crate::config::plan::{self, Plan};
 use crate::engine::script::{Call, Outcome, RecordError, Script};
 use crate::model::Name;
 use crate::model::table::Tables;
-use vm::{Failure, Vm, VmConfig};
+use vm::{Failure, Vm};
+use vm_config::VmConfig;
 
 /// A script's top level that takes longer than this is left for the start to judge.
 const CHECK_LIMIT: Duration = Duration::from_secs(1);

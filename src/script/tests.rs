@@ -5,7 +5,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::vm::{Vm, VmConfig};
+use super::vm::Vm;
+use super::vm_config::VmConfig;
 use crate::config::plan;
 use crate::engine::script::{Allowance, Call, Function, Outcome};
 use crate::model::json::Doc;

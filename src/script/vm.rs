@@ -1,36 +1,23 @@
-//! One Lua state: building it, calling into it under its limits, and wording its errors.
+//! One Lua state: building it, and calling into it under its limits.
+
+#![allow(unsafe_code, reason = "it calls Lua's C API")]
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::time::Duration;
 
 use mlua::ffi::*;
 use mlua::{Lua, LuaOptions, StdLib};
 
-use super::context::{self, Projection, Shared, Slots, Workspace, shared};
-use super::convert::{Marks, Registered, string_at};
 use super::limit::Limit;
-use super::pulse::Pulse;
-use super::{helpers, projection};
+use super::shared::{Projection, Shared, Slots, Workspace};
+use super::stack::{Marks, Registered, string_at};
+use super::vm_config::VmConfig;
+use super::{context, helpers, hook, invoke, natives, projection};
 use crate::config::plan;
 use crate::engine::script::{Call, Function, Outcome};
-use crate::model::Name;
 use crate::model::secrets::Secrets;
-use crate::model::table::Tables;
 use crate::model::units::{show_duration, show_size};
-
-/// The hook looks at the clock after so many instructions, and whenever a function returns, since
-/// that may have been a slow C call.
-const HOOK_EVENTS: c_int = LUA_MASKCOUNT | LUA_MASKRET;
-const HOOK_EVERY: c_int = 100;
-
-pub struct VmConfig {
-    pub script: plan::Script,
-    pub stage: Name,
-    pub tables: Tables,
-    pub pulse: Arc<Pulse>,
-}
 
 pub struct Failure {
     pub message: String,
@@ -139,20 +126,20 @@ impl Vm {
         };
         let (lua, own) = (&vm.lua, vm.shared.0.as_ptr());
         let host = helpers::host(lua, config)?;
-        let natives: [(&str, lua_CFunction); 8] = [
+        let functions: [(&str, lua_CFunction); 8] = [
             ("context_get", context::context_get),
             ("context_set", context::context_set),
-            ("json_encode", context::json_encode),
-            ("json_decode", context::json_decode),
-            ("table_row", context::table_row::<false>),
-            ("table_next", context::table_row::<true>),
-            ("is_expired", context::is_expired),
-            ("now", context::now),
+            ("json_encode", natives::json_encode),
+            ("json_decode", natives::json_decode),
+            ("table_row", natives::table_row::<false>),
+            ("table_next", natives::table_row::<true>),
+            ("is_expired", natives::is_expired),
+            ("now", natives::now),
         ];
         // SAFETY: every native finds `Shared` through the extra space, which is set before any can run,
         // and which coroutines inherit. The closures own nothing that a Lua error could skip.
         unsafe {
-            natives
+            functions
                 .into_iter()
                 .try_for_each(|(name, native)| host.set(name, lua.create_c_function(native)?))?;
             let register = |value: mlua::Value| vm.register(value);
@@ -181,7 +168,7 @@ impl Vm {
             // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
             // well above the first, every collection is a full one. The hook lowers it in a large heap.
             lua_gc((*own).main, LUA_GCGEN, 100, 200);
-            lua_sethook((*own).main, Some(hook), HOOK_EVENTS, HOOK_EVERY);
+            hook::install((*own).main);
             Ok((vm, boot))
         }
     }
@@ -199,7 +186,7 @@ impl Vm {
         unsafe {
             (*own).call = Some((NonNull::from(call).cast(), outcome.into()));
             (*own).workspace.emitted_bytes = 0;
-            let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, context::run));
+            let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, invoke::run));
             (*own).call = None;
             result
         }
@@ -207,6 +194,9 @@ impl Vm {
 
     /// Calls the function that `push` pushes, which it must do without allocating. An error with no
     /// line of its own gets that of the global `function`.
+    ///
+    /// # Safety
+    /// The state must be idle, and `push` must push exactly one function.
     #[inline]
     unsafe fn protected(
         &self,
@@ -214,12 +204,14 @@ impl Vm {
         function: Option<&CStr>,
         push: impl FnOnce(*mut lua_State),
     ) -> Result<(), Failure> {
+        // SAFETY: an idle state has room for two values, neither push can raise, and all else runs under
+        // `lua_pcall`.
         unsafe {
             let own = self.shared.0.as_ptr();
             let lua = (*own).main;
             (*own).limit = Limit::new(limit);
             let top = lua_gettop(lua);
-            lua_pushcfunction(lua, on_error);
+            lua_pushcfunction(lua, hook::on_error);
             push(lua);
             let status = lua_pcall(lua, 0, 0, top + 1);
             let result = if status == LUA_OK && !(*own).limit.expired {
@@ -232,6 +224,8 @@ impl Vm {
         }
     }
 
+    /// # Safety
+    /// The state must be idle, with the error on top of its stack unless `status` is `LUA_OK`.
     #[cold]
     unsafe fn failure(&self, status: c_int, function: Option<&CStr>) -> Failure {
         // SAFETY: no Lua code runs while this reference lives.
@@ -244,6 +238,7 @@ impl Vm {
                 std::mem::take(&mut own.workspace.is_key_full),
             )
         };
+        // SAFETY: it is read only if it is a string, and is copied before it leaves the stack.
         let text =
             unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
         let text = String::from_utf8_lossy(text.unwrap_or(b"an error with no message")).into_owned();
@@ -272,61 +267,5 @@ impl Vm {
             format!("{}: {text}", place.or_else(defined_at).unwrap_or_else(|| self.label.clone()))
         };
         Failure { message, timed_out: limit.expired, out_of_memory, is_key_full }
-    }
-}
-
-/// Notes the innermost line that belongs to the user's own files.
-unsafe fn note_place(lua: *mut lua_State) {
-    unsafe {
-        let mut frame: lua_Debug = std::mem::zeroed();
-        let is_own = |level: &c_int| {
-            lua_getstack(lua, *level, &mut frame) != 0
-                && lua_getinfo(lua, c"Sl".as_ptr(), &mut frame) != 0
-                && *frame.source as u8 == b'@'
-        };
-        let found = (0..16).find(is_own);
-        shared(lua).place = found.map(|_| {
-            format!("{}:{}", CStr::from_ptr(frame.source.add(1)).to_string_lossy(), frame.currentline)
-        });
-    }
-}
-
-unsafe extern "C-unwind" fn on_error(lua: *mut lua_State) -> c_int {
-    unsafe {
-        // No hook runs in here after the time is up, so no `__tostring` may either.
-        if !shared(lua).limit.expired {
-            note_place(lua);
-            luaL_tolstring(lua, 1, std::ptr::null_mut());
-        }
-    }
-    1
-}
-
-/// Once the time is up, this raises at every instruction, so that neither `pcall` nor a coroutine can go on.
-unsafe extern "C-unwind" fn hook(lua: *mut lua_State, event: *mut lua_Debug) {
-    unsafe {
-        let own = shared(lua);
-        if (*event).event == LUA_HOOKRET && !own.limit.may_have_expired() {
-            return;
-        }
-        own.pulse.beat();
-        // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
-        if own.save_memory_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
-            lua_gc(lua, LUA_GCGEN, 100, 100);
-        }
-        let (was_expired, main) = (own.limit.expired, own.main);
-        if !own.limit.check() {
-            if lua_gethookcount(lua) != HOOK_EVERY {
-                lua_sethook(lua, Some(hook), HOOK_EVENTS, HOOK_EVERY);
-            }
-            return;
-        }
-        if !was_expired {
-            note_place(lua);
-        }
-        lua_sethook(main, Some(hook), HOOK_EVENTS, 1);
-        lua_sethook(lua, Some(hook), HOOK_EVENTS, 1);
-        lua_pushboolean(lua, 0);
-        lua_error(lua)
     }
 }

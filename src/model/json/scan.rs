@@ -1,5 +1,7 @@
 //! Finds where a run of ordinary bytes ends, sixteen bytes at a time where the processor can.
 
+#![allow(unsafe_code, reason = "it uses SSE2 intrinsics")]
+
 /// The bytes that end a run.
 #[derive(Clone, Copy)]
 pub enum Stop {

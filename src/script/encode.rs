@@ -1,136 +1,19 @@
-//! JSON to Lua and back, on Lua's C API.
+//! Lua to JSON.
 //!
-//! Lua raises errors with `longjmp`, so no frame that it can skip may own anything. [`push`] can raise,
-//! and holds only references. [`Encoder`] may own things, and uses only calls that cannot raise.
+//! These frames own things that a `longjmp` would skip, so they use only calls that cannot raise.
 
-use std::ffi::{c_int, c_void};
+#![allow(unsafe_code, reason = "it calls Lua's C API")]
+
+use std::ffi::c_int;
 
 use mlua::ffi::*;
 
-use crate::model::json::{Doc, Kind, MAX_DEPTH, Value, unescape};
-
-/// In stored state, a key that starts with this byte is an integer; doubled, it stands for itself.
-const INTEGER_KEY: u8 = 0xff;
+use super::stack::{INTEGER_KEY, Marks, Mode, string_at};
+use crate::model::json::{Doc, Kind, MAX_DEPTH};
 
 /// The encoder asks for room on the stack once for this many pairs, and a few slots to work in.
 const PAIRS_AT_ONCE: usize = 8;
 const ROOM: c_int = 2 * PAIRS_AT_ONCE as c_int + 10;
-
-/// A table that is kept in the registry, and known by its address.
-#[derive(Clone, Copy)]
-pub struct Registered {
-    pub slot: lua_Integer,
-    pub address: *const c_void,
-}
-
-/// The metatables that mark what a plain Lua table cannot say.
-#[derive(Clone, Copy)]
-pub struct Marks {
-    /// A list, even when empty.
-    pub list: Registered,
-    /// A number that Lua has no type for; item 1 holds its digits.
-    pub number: Registered,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Record,
-    /// State and accumulators, whose maps may also have integer keys.
-    State,
-}
-
-/// # Safety
-/// `lua` must be a live state with a free stack slot.
-pub unsafe fn push_bytes(lua: *mut lua_State, bytes: &[u8]) {
-    unsafe { lua_pushlstring(lua, bytes.as_ptr().cast(), bytes.len()) };
-}
-
-/// # Safety
-/// The value at `index` must be a string, and must outlive the slice.
-pub unsafe fn string_at<'a>(lua: *mut lua_State, index: c_int) -> &'a [u8] {
-    let mut length = 0;
-    unsafe {
-        let start = lua_tolstring(lua, index, &mut length);
-        std::slice::from_raw_parts(start.cast(), length)
-    }
-}
-
-/// Pushes a JSON value.
-///
-/// # Safety
-/// It must run inside a protected call, with a free stack slot.
-#[inline]
-pub unsafe fn push(lua: *mut lua_State, value: Value, marks: &Marks, mode: Mode, buffer: &mut Vec<u8>) {
-    unsafe {
-        match (value.kind(), value.integer()) {
-            (Kind::Plain, _) => push_bytes(lua, value.raw()),
-            (_, Some(integer)) => lua_pushinteger(lua, integer),
-            _ => push_other(lua, value, marks, mode, buffer),
-        }
-    }
-}
-
-unsafe fn push_other(lua: *mut lua_State, value: Value, marks: &Marks, mode: Mode, buffer: &mut Vec<u8>) {
-    unsafe {
-        match value.kind() {
-            Kind::Plain | Kind::Escaped => push_bytes(lua, unescaped(value, buffer)),
-            Kind::Null => lua_pushlightuserdata(lua, std::ptr::null_mut()),
-            Kind::True | Kind::False => lua_pushboolean(lua, (value.kind() == Kind::True).into()),
-            Kind::Integer => push_digits(lua, value.raw(), marks),
-            Kind::Float => match value.number::<f64>().filter(|float| float.is_finite()) {
-                Some(float) => lua_pushnumber(lua, float),
-                None => push_digits(lua, value.raw(), marks),
-            },
-            Kind::List => {
-                luaL_checkstack(lua, 4, std::ptr::null());
-                lua_createtable(lua, value.size_hint() as c_int, 0);
-                for (item, index) in value.items().zip(1..) {
-                    push(lua, item, marks, mode, buffer);
-                    lua_rawseti(lua, -2, index);
-                }
-                lua_rawgeti(lua, LUA_REGISTRYINDEX, marks.list.slot);
-                lua_setmetatable(lua, -2);
-            }
-            Kind::Map => {
-                luaL_checkstack(lua, 5, std::ptr::null());
-                lua_createtable(lua, 0, value.size_hint() as c_int);
-                for (key, item) in value.pairs() {
-                    let key = if key.kind() == Kind::Plain { key.raw() } else { unescaped(key, buffer) };
-                    match key {
-                        [INTEGER_KEY, rest @ ..] if mode == Mode::State => push_marked_key(lua, rest),
-                        _ => push_bytes(lua, key),
-                    }
-                    push(lua, item, marks, mode, buffer);
-                    lua_rawset(lua, -3);
-                }
-            }
-        }
-    }
-}
-
-fn unescaped<'a>(value: Value, buffer: &'a mut Vec<u8>) -> &'a [u8] {
-    buffer.clear();
-    unescape(value.raw(), buffer);
-    buffer
-}
-
-unsafe fn push_marked_key(lua: *mut lua_State, rest: &[u8]) {
-    match str::from_utf8(rest).ok().and_then(|digits| digits.parse().ok()) {
-        Some(integer) => unsafe { lua_pushinteger(lua, integer) },
-        None => unsafe { push_bytes(lua, rest) },
-    }
-}
-
-unsafe fn push_digits(lua: *mut lua_State, digits: &[u8], marks: &Marks) {
-    unsafe {
-        luaL_checkstack(lua, 3, std::ptr::null());
-        lua_createtable(lua, 1, 0);
-        push_bytes(lua, digits);
-        lua_rawseti(lua, -2, 1);
-        lua_rawgeti(lua, LUA_REGISTRYINDEX, marks.number.slot);
-        lua_setmetatable(lua, -2);
-    }
-}
 
 /// A map's key, and where its value lies on the Lua stack.
 #[derive(Clone, Copy)]
@@ -185,6 +68,7 @@ fn refuse(problem: impl Into<String>) -> Encoded {
     Err(Box::new(Unencodable { problem: problem.into(), path: Vec::new(), is_too_large: false }))
 }
 
+/// The pairs of the maps that are being encoded, outermost first.
 #[derive(Default)]
 pub struct Pairs(Vec<Pair>);
 
@@ -205,6 +89,7 @@ impl Encoder<'_> {
     pub unsafe fn encode(&mut self, index: c_int) -> Encoded {
         self.doc.clear();
         self.pairs.0.clear();
+        // SAFETY: the caller answers for `index`, and only what the encoder pushed is dropped.
         unsafe {
             let top = lua_gettop(self.lua);
             let encoded = self.value(index, MAX_DEPTH);
@@ -222,9 +107,12 @@ impl Encoder<'_> {
         Err(Box::new(Unencodable { problem, path: Vec::new(), is_too_large: true }))
     }
 
+    /// # Safety
+    /// As for [`Self::encode`].
     #[inline(always)]
     unsafe fn value(&mut self, index: c_int, depth: usize) -> Encoded {
         let lua = self.lua;
+        // SAFETY: each value is read as the type that it was found to have, while it is on the stack.
         unsafe {
             if lua_isinteger(lua, index) != 0 {
                 self.doc.integer(lua_tointeger(lua, index));
@@ -253,10 +141,14 @@ impl Encoder<'_> {
         Ok(())
     }
 
+    /// # Safety
+    /// `index` must be the absolute index of a table.
     #[inline(never)]
     unsafe fn table(&mut self, mut index: c_int, depth: usize) -> Encoded {
         let lua = self.lua;
         self.check_size(0)?;
+        // SAFETY: the room is asked for first. The loop pushes at most three values, and moves `index` only
+        // to a table.
         unsafe {
             if lua_checkstack(lua, ROOM) == 0 {
                 return refuse("is too large");
@@ -289,7 +181,11 @@ impl Encoder<'_> {
         Ok(())
     }
 
+    /// # Safety
+    /// `index` must be the absolute index of a table, and the stack must have the room that [`Self::table`]
+    /// asks for.
     unsafe fn digits(&mut self, index: c_int) -> Encoded {
+        // SAFETY: it is read only if it is a string, and stays on the stack until the caller drops it.
         let digits =
             unsafe { (lua_rawgeti(self.lua, index, 1) == LUA_TSTRING).then(|| string_at(self.lua, -1)) };
         match digits
@@ -302,8 +198,12 @@ impl Encoder<'_> {
         Ok(())
     }
 
+    /// # Safety
+    /// `index` must be the absolute index of a table, and the stack must have the room that [`Self::table`]
+    /// asks for.
     unsafe fn list(&mut self, index: c_int, length: lua_Integer, depth: usize) -> Encoded {
         let lua = self.lua;
+        // SAFETY: it holds at most two more slots, and nothing changes the table while `lua_next` walks it.
         unsafe {
             let (mut count, mut is_sequence) = (0, true);
             lua_pushnil(lua);
@@ -328,10 +228,16 @@ impl Encoder<'_> {
     }
 
     /// Leaves each pair on the stack while the keys are sorted, so that none is looked up twice.
+    ///
+    /// # Safety
+    /// `index` must be the absolute index of a table, and the stack must have the room that [`Self::table`]
+    /// asks for.
     unsafe fn map(&mut self, index: c_int, is_list: bool, depth: usize) -> Encoded {
         let lua = self.lua;
         let first = self.pairs.0.len();
         let mut integers = 0;
+        // SAFETY: room is asked for before each run of pairs. Each key stays on the stack, and so alive,
+        // until the caller drops it. `lua_next` is given an unconverted copy of the last key.
         unsafe {
             let mut value = lua_gettop(lua);
             lua_pushnil(lua);
@@ -378,6 +284,7 @@ impl Encoder<'_> {
                     self.doc.key(&[&[INTEGER_KEY], itoa::Buffer::new().format(integer).as_bytes()].concat())
                 }
             }
+            // SAFETY: `value` is the absolute index at which the loop above left this value.
             unsafe { self.value(value, depth) }.map_err(|fault| match key {
                 PairKey::Text(text) => fault.under(format!(".{}", String::from_utf8_lossy(text))),
                 PairKey::Integer(integer) => fault.under(format!("[{integer}]")),

@@ -1,0 +1,90 @@
+//! What Lua calls by itself while a script runs: the hook that keeps the time limit, and the error handler.
+
+#![allow(unsafe_code, reason = "it calls Lua's C API")]
+
+use std::ffi::{CStr, c_int};
+
+use mlua::ffi::*;
+
+use super::shared::shared;
+
+/// The hook looks at the clock after so many instructions, and whenever a function returns, since
+/// that may have been a slow C call.
+const HOOK_EVENTS: c_int = LUA_MASKCOUNT | LUA_MASKRET;
+const HOOK_EVERY: c_int = 100;
+
+/// # Safety
+/// `lua` must be a live state that has a `Shared`.
+pub unsafe fn install(lua: *mut lua_State) {
+    // SAFETY: the hook needs only that `Shared`.
+    unsafe { lua_sethook(lua, Some(hook), HOOK_EVENTS, HOOK_EVERY) }
+}
+
+/// Notes the innermost line that belongs to the user's own files.
+///
+/// # Safety
+/// `lua` must be a running state that has a `Shared`.
+unsafe fn note_place(lua: *mut lua_State) {
+    // SAFETY: all zeroes are a valid `lua_Debug`. `source` is read only once Lua has set it, to a C string
+    // that the running function keeps alive.
+    unsafe {
+        let mut frame: lua_Debug = std::mem::zeroed();
+        let is_own = |level: &c_int| {
+            lua_getstack(lua, *level, &mut frame) != 0
+                && lua_getinfo(lua, c"Sl".as_ptr(), &mut frame) != 0
+                && *frame.source as u8 == b'@'
+        };
+        let found = (0..16).find(is_own);
+        shared(lua).place = found.map(|_| {
+            format!("{}:{}", CStr::from_ptr(frame.source.add(1)).to_string_lossy(), frame.currentline)
+        });
+    }
+}
+
+/// # Safety
+/// Only Lua may call it, as the message handler of a state that has a `Shared`.
+pub unsafe extern "C-unwind" fn on_error(lua: *mut lua_State) -> c_int {
+    // SAFETY: the error is at index 1, and nothing is borrowed or owned when `__tostring` runs.
+    unsafe {
+        // No hook runs in here after the time is up, so no `__tostring` may either.
+        if !shared(lua).limit.expired {
+            note_place(lua);
+            luaL_tolstring(lua, 1, std::ptr::null_mut());
+        }
+    }
+    1
+}
+
+/// Once the time is up, this raises at every instruction, so that neither `pcall` nor a coroutine can go on.
+///
+/// # Safety
+/// Only Lua may call it, as the hook of a state that has a `Shared`.
+unsafe extern "C-unwind" fn hook(lua: *mut lua_State, event: *mut lua_Debug) {
+    // SAFETY: Lua gives a live event and free slots. A count or return hook may raise, and this frame owns
+    // nothing.
+    unsafe {
+        let own = shared(lua);
+        if (*event).event == LUA_HOOKRET && !own.limit.may_have_expired() {
+            return;
+        }
+        own.pulse.beat();
+        // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
+        if own.save_memory_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
+            lua_gc(lua, LUA_GCGEN, 100, 100);
+        }
+        let (was_expired, main) = (own.limit.expired, own.main);
+        if !own.limit.check() {
+            if lua_gethookcount(lua) != HOOK_EVERY {
+                lua_sethook(lua, Some(hook), HOOK_EVENTS, HOOK_EVERY);
+            }
+            return;
+        }
+        if !was_expired {
+            note_place(lua);
+        }
+        lua_sethook(main, Some(hook), HOOK_EVENTS, 1);
+        lua_sethook(lua, Some(hook), HOOK_EVENTS, 1);
+        lua_pushboolean(lua, 0);
+        lua_error(lua)
+    }
+}
