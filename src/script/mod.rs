@@ -2,10 +2,12 @@
 
 mod context;
 mod encode;
+mod failure;
 mod helpers;
 mod hook;
 mod invoke;
 mod limit;
+mod memory;
 mod natives;
 mod projection;
 mod pulse;
@@ -31,7 +33,8 @@ use crate::config::plan::{self, Plan};
 use crate::engine::script::{Call, Outcome, RecordError, Script};
 use crate::model::Name;
 use crate::model::table::Tables;
-use vm::{Failure, Vm};
+use failure::Failure;
+use vm::Vm;
 use vm_config::VmConfig;
 
 /// A script's top level that takes longer than this is left for the start to judge.
@@ -58,14 +61,7 @@ pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
     let load = move || done.send(Vm::load(&config, CHECK_LIMIT, false).map(drop));
     let _ = std::thread::Builder::new().stack_size(STACK).spawn(load);
     match result.recv_timeout(2 * CHECK_LIMIT) {
-        Ok(Err(Failure { message, timed_out: false, .. })) => {
-            let place =
-                message.strip_prefix(&script.label).and_then(|rest| rest.strip_prefix(':')?.split_once(": "));
-            match place.and_then(|(line, rest)| Some((line.parse().ok()?, rest))) {
-                Some((line, rest)) => Err(ScriptFault { line: Some(line), message: format!("Lua: {rest}") }),
-                None => Err(ScriptFault { line: None, message }),
-            }
-        }
+        Ok(Err(failure)) if !failure.timed_out => Err(failure.into_fault(&script.label)),
         _ => Ok(()),
     }
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use mlua::ffi::*;
 use mlua::{Lua, LuaOptions, StdLib};
 
+use super::failure::{Failure, with_place};
 use super::limit::Limit;
+use super::memory::MemoryLimit;
 use super::shared::{Projection, Shared, Slots, Workspace};
 use super::stack::{Marks, Registered, string_at};
 use super::vm_config::VmConfig;
@@ -19,16 +21,10 @@ use crate::engine::script::{Call, Function, Outcome};
 use crate::model::secrets::Secrets;
 use crate::model::units::{show_duration, show_size};
 
-pub struct Failure {
-    pub message: String,
-    pub timed_out: bool,
-    pub out_of_memory: bool,
-    /// The key's state or timers have reached their limit.
-    pub is_key_full: bool,
-}
-
 pub struct Vm {
-    /// Declared first, so that it closes before what it points to is freed.
+    /// Fields drop in order: this needs the state open, and the state points to `shared`. It is `None`
+    /// until the sandbox is built.
+    memory_limit: Option<MemoryLimit>,
     lua: Lua,
     shared: SharedBox,
     label: String,
@@ -52,14 +48,10 @@ impl Vm {
     }
 
     pub fn load(config: &VmConfig, limit: Duration, with_init: bool) -> Result<Self, Failure> {
-        let broken = |error: mlua::Error| Failure {
-            message: format!("Lua could not be set up: {error}"),
-            timed_out: false,
-            out_of_memory: false,
-            is_key_full: false,
-        };
-        let (vm, boot) = Self::sandbox(config, with_init).map_err(broken)?;
-        vm.lua.set_memory_limit(config.script.memory).map_err(broken)?;
+        let (mut vm, boot) = Self::sandbox(config, with_init)?;
+        // SAFETY: it is the main state of `lua`, and the field is dropped before `lua` is.
+        let memory_limit = unsafe { MemoryLimit::install(&vm.lua, (*vm.shared.0.as_ptr()).main, vm.memory) }?;
+        vm.memory_limit = Some(memory_limit);
         // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
         unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }?;
         let projection = vm.projection(&config.script);
@@ -118,6 +110,7 @@ impl Vm {
             workspace: Workspace::default(),
         }));
         let vm = Self {
+            memory_limit: None,
             lua,
             shared: SharedBox(own.into()),
             label: script.label.clone(),
@@ -210,6 +203,9 @@ impl Vm {
             let own = self.shared.0.as_ptr();
             let lua = (*own).main;
             (*own).limit = Limit::new(limit);
+            if let Some(memory) = &self.memory_limit {
+                memory.begin_call();
+            }
             let top = lua_gettop(lua);
             lua_pushcfunction(lua, hook::on_error);
             push(lua);
@@ -242,30 +238,21 @@ impl Vm {
         let text =
             unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
         let text = String::from_utf8_lossy(text.unwrap_or(b"an error with no message")).into_owned();
-        let out_of_memory = status == LUA_ERRMEM || text.ends_with("not enough memory");
-        let text = self.secrets.hide(&text);
-        let text = match () {
-            () if limit.expired => format!("ran past its {} limit", show_duration(limit.allowed)),
-            () if out_of_memory => format!("ran out of its {} of memory", show_size(self.memory)),
-            () => text,
+        let out_of_memory = self.memory_limit.as_ref().is_some_and(MemoryLimit::has_run_out);
+        let text = if limit.expired {
+            format!("ran past its {} limit", show_duration(limit.allowed))
+        } else if out_of_memory {
+            format!("ran out of its {} of memory", show_size(self.memory))
+        } else {
+            self.secrets.hide(&text)
         };
         let defined_at = || {
             let function =
                 self.lua.globals().raw_get::<mlua::Function>(function?.to_str().ok()?).ok()?.info();
             Some(format!("{}:{}", function.short_src?, function.line_defined?))
         };
-        let mut parts = text.splitn(3, ':');
-        let is_placed = parts.next().is_some_and(|file| file == self.label || file.ends_with(".lua"))
-            && parts.next().is_some_and(|line| line.parse::<u32>().is_ok());
-        let message = if is_placed {
-            text
-        } else {
-            let text = text
-                .strip_prefix("etl:")
-                .and_then(|rest| rest.split_once(": "))
-                .map_or(&*text, |(_, rest)| rest);
-            format!("{}: {text}", place.or_else(defined_at).unwrap_or_else(|| self.label.clone()))
-        };
+        let message =
+            with_place(text, &self.label, || place.or_else(defined_at).unwrap_or_else(|| self.label.clone()));
         Failure { message, timed_out: limit.expired, out_of_memory, is_key_full }
     }
 }

@@ -1,54 +1,16 @@
 //! JSON must come back from Lua as it went in. `serde_json` is the independent judge.
 
-use std::time::Duration;
-
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::vm::Vm;
-use super::vm_config::VmConfig;
-use crate::config::plan;
-use crate::engine::script::{Allowance, Call, Function, Outcome};
+use super::{process, try_process};
+use crate::engine::script::Outcome;
 use crate::model::json::Doc;
-use crate::model::{EventTime, Meta, Name, TaskId, WallTime};
+use crate::script::vm::Vm;
 use crate::seeded;
 
-const LIMIT: Duration = Duration::from_secs(60);
-
-fn vm(body: &str) -> Vm {
-    let script = plan::Script {
-        label: "test.lua".into(),
-        code: format!("function process(event, ctx) {body} end"),
-        folder: ".".into(),
-        params: Doc::parsed(b"{}").unwrap(),
-        secrets: Default::default(),
-        memory: 64 << 20,
-        needs: &["process"],
-    };
-    let config = VmConfig {
-        script,
-        stage: Name::fixed("test"),
-        tables: Default::default(),
-        pulse: Default::default(),
-    };
-    Vm::start(&config, LIMIT).map_err(|failure| failure.message).unwrap()
-}
-
 fn call(vm: &mut Vm, doc: &Doc, state: &[u8]) -> Outcome {
-    let (meta, mut outcome) =
-        (Meta::made(TaskId::default(), b"k", EventTime(0), EventTime(0)), Outcome::default());
-    let call = Call {
-        function: Function::Process(doc),
-        meta: &meta,
-        from: Name::default(),
-        time: meta.time,
-        now: WallTime(0),
-        watermark: meta.time,
-        state: Some(state),
-        allowance: Allowance::default(),
-    };
-    vm.call(&call, &mut outcome, LIMIT).map_err(|failure| failure.message).unwrap();
-    outcome
+    try_process(vm, doc, state).unwrap()
 }
 
 fn json() -> impl Strategy<Value = Value> {
@@ -97,7 +59,7 @@ proptest! {
     fn any_json_returns_from_lua_unharmed(value in json(), pretty: bool) {
         let record = serde_json::json!({ "v": value });
         let text = if pretty { format!("{record:#}") } else { record.to_string() };
-        let outcome = call(&mut vm("return event"), &Doc::parsed(text.as_bytes()).unwrap(), b"");
+        let outcome = call(&mut process("return event"), &Doc::parsed(text.as_bytes()).unwrap(), b"");
         let returned = &outcome.records()[0].doc;
         prop_assert_eq!(read(returned), canonical(&record));
         // The index that was built while writing leads to the same value as the text.
@@ -106,7 +68,7 @@ proptest! {
 
     #[test]
     fn any_json_survives_as_state_under_an_integer_key(value in json(), key: i64) {
-        let mut vm = vm("local state = ctx.state; if state.by then return {v = state.by[event.key]} end state.by = {[event.key] = event.v}");
+        let mut vm = process("local state = ctx.state; if state.by then return {v = state.by[event.key]} end state.by = {[event.key] = event.v}");
         let record = Doc::parsed(serde_json::json!({ "v": value, "key": key }).to_string().as_bytes()).unwrap();
         let stored = call(&mut vm, &record, b"").state;
         let outcome = call(&mut vm, &record, stored.text());
@@ -133,7 +95,7 @@ proptest! {
         let has_half_a_pair = String::from_utf8_lossy(&text).contains("\\ud");
         prop_assert!(ours.is_ok() == theirs.is_ok() || has_half_a_pair && ours.is_ok(), "{}", String::from_utf8_lossy(&text));
         if let (Ok(doc), Ok(value)) = (ours, theirs) {
-            let outcome = call(&mut vm("return {event}"), &doc, b"");
+            let outcome = call(&mut process("return {event}"), &doc, b"");
             prop_assert_eq!(read(&outcome.records()[0].doc), canonical(&Value::from(vec![value])).replace("-0\\\"", "0\\\""));
         }
     }
