@@ -8,6 +8,10 @@ pub fn fields_read(function: &str) -> Option<Vec<&str>> {
     let word = |text| str::split(text, |c| !is_word(c)).next().filter(|word| !word.is_empty());
     let parameters = function.trim_start().strip_prefix("function process(")?.trim_start();
     let name = word(parameters)?;
+    // Every global name in the function is then a field of the record.
+    if name == "_ENV" {
+        return None;
+    }
     let body = &parameters[name.len()..];
     // A second definition on the first line could be the one that counts.
     if body.lines().next().is_some_and(|line| line.contains("function")) {
@@ -47,6 +51,7 @@ mod tests {
         for used in ["return e", "pairs(e)", "e['a']", "e .a", "e:len()", "e..'x'", "#e", "f{e}", "e.--\na"] {
             assert_eq!(fields_read(&format!("function process(e)\n{used}\nend")), None, "{used}");
         }
+        assert_eq!(fields_read("function process(_ENV)\nreturn {a}\nend"), None);
         assert_eq!(fields_read("function process(...)\nend"), None);
         assert_eq!(fields_read("function process(e) end function process(x)\nreturn x end"), None);
     }

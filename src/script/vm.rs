@@ -75,6 +75,13 @@ impl Vm {
         Some(Projection { function: self.register(process).ok()?, fields, reused })
     }
 
+    /// Makes every call get its whole record. Tells whether that is a change.
+    #[cfg(test)]
+    pub fn remove_projection(&mut self) -> bool {
+        // SAFETY: no Lua code is running.
+        unsafe { (*self.shared.0.as_ptr()).projection.take().is_some() }
+    }
+
     /// Keeps a value in the registry for as long as the state lives.
     fn register(&self, value: impl mlua::IntoLua) -> mlua::Result<Registered> {
         let mut registered = Registered::UNSET;

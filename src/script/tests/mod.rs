@@ -5,6 +5,7 @@
 
 mod json;
 mod limits;
+mod projection;
 
 use std::time::Duration;
 
