@@ -61,3 +61,4 @@ lint-deploy: lint-setup
 
 -include bench/bench.mk
 -include tools/long.mk
+-include tools/memcheck.mk

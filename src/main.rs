@@ -14,7 +14,9 @@ mod script;
 mod status;
 mod task;
 
-// It also replaces `malloc`, which librdkafka calls for every record.
+// It also replaces `malloc`, which librdkafka calls for every record. Unit tests keep the system's
+// allocator, whose blocks Valgrind can follow.
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

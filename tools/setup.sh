@@ -6,6 +6,7 @@
 #   bench     the same without Chromium, and redis-benchmark
 #   image     Kafka and Redis; and buildah and debootstrap, unless a Docker engine answers
 #   lint      the build's needs, and the linters for Rust, shell, Lua, the status page and deploy/
+#   memcheck  the build's needs, and Valgrind
 #   servers   Redis 8 and Valkey, from conda-forge
 #
 # System packages are installed on Debian and Ubuntu only; elsewhere they are listed.
@@ -156,7 +157,7 @@ install_server() {
   micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$package"
 }
 
-(($#)) || fail "usage: $0 demo|test|bench|image|lint|servers..."
+(($#)) || fail "usage: $0 demo|test|bench|image|lint|memcheck|servers..."
 
 for goal; do
   case $goal in
@@ -165,8 +166,9 @@ for goal; do
     bench) need_build; need_servers; need redis-tools has redis-benchmark; need maven has mvn ;;
     image) need_image ;;
     lint) need_lint ;;
+    memcheck) need_build; need valgrind has valgrind ;;
     servers) ;;
-    *) fail "unknown goal '$goal': expected demo, test, bench, image, lint or servers" ;;
+    *) fail "unknown goal '$goal': expected demo, test, bench, image, lint, memcheck or servers" ;;
   esac
 done
 

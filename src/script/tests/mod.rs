@@ -3,8 +3,10 @@
 //! With `ETL_TEST_STRESS_GC` set, as `make memcheck` sets it, every script runs with a collector that does
 //! a full collection at every chance.
 
+mod functions;
 mod json;
 mod limits;
+mod memcheck;
 mod projection;
 
 use std::time::Duration;
