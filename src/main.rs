@@ -20,6 +20,7 @@ mod task;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+#[allow(unsafe_code, reason = "std has no `prctl`")]
 fn main() {
     // Huge pages would round each thread's small heaps up to megabytes.
     #[cfg(target_os = "linux")]

@@ -125,6 +125,7 @@ fn show_problems(problems: &Problems) {
 }
 
 /// Ends the process without running the C libraries' exit handlers, which would race their threads.
+#[allow(unsafe_code, reason = "std has no `_exit`")]
 pub fn exit(code: i32) -> ! {
     let _ = std::io::stdout().flush();
     // SAFETY: `_exit` has no preconditions.

@@ -1,5 +1,7 @@
 //! What the process cannot get or hold: its port, descriptors, and a table that is too large.
 
+#![allow(unsafe_code, reason = "it sets a limit between fork and exec")]
+
 use std::io;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;

@@ -2,6 +2,8 @@
 //!
 //! A resource limit would not do, since the allocator reserves far more than it touches.
 
+#![allow(unsafe_code, reason = "std has no `getrusage`")]
+
 use std::process::Command;
 use std::time::Duration;
 use std::{env, mem, thread};

@@ -1,5 +1,7 @@
 //! The status page as headless Chromium leaves it, once its script has run.
 
+#![allow(unsafe_code, reason = "std has no `geteuid`")]
+
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};

@@ -1,5 +1,7 @@
 //! A child process with captured output, which cannot outlive its handle or the test process.
 
+#![allow(unsafe_code, reason = "it controls child processes through libc")]
+
 use std::fs::{self, File};
 use std::io;
 use std::process::{Child, Command, ExitStatus, Stdio};

@@ -1,5 +1,7 @@
 //! A broker that enforces ACLs, and the SASL user's rights on it.
 
+#![allow(unsafe_code, reason = "rdkafka has no safe calls for ACLs")]
+
 use std::ffi::CString;
 use std::ptr;
 use std::sync::LazyLock;
