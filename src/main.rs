@@ -14,10 +14,13 @@ mod script;
 mod status;
 mod task;
 
-// It also replaces `malloc`, which librdkafka calls for every record.
+// It also replaces `malloc`, which librdkafka calls for every record. Unit tests keep the system's
+// allocator, whose blocks Valgrind can follow.
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+#[allow(unsafe_code, reason = "std has no `prctl`")]
 fn main() {
     // Huge pages would round each thread's small heaps up to megabytes.
     #[cfg(target_os = "linux")]

@@ -1,57 +1,40 @@
-//! One Lua state: building it, calling into it under its limits, and wording its errors.
+//! One Lua state: building it, and calling into it under its limits.
+
+#![allow(unsafe_code, reason = "it calls Lua's C API")]
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::time::Duration;
 
 use mlua::ffi::*;
 use mlua::{Lua, LuaOptions, StdLib};
 
-use super::context::{self, Kept, Projection, Shared, Slots, shared};
-use super::convert::{Anchor, Marks, string_at};
+use super::failure::{Failure, with_place};
 use super::limit::Limit;
-use super::pulse::Pulse;
-use super::{helpers, projection};
+use super::memory::MemoryLimit;
+use super::shared::{Projection, Shared, Slots, Workspace};
+use super::stack::{Marks, Registered, string_at};
+use super::vm_config::VmConfig;
+use super::{context, helpers, hook, invoke, natives, projection};
 use crate::config::plan;
 use crate::engine::script::{Call, Function, Outcome};
-use crate::model::Name;
 use crate::model::secrets::Secrets;
-use crate::model::table::Tables;
 use crate::model::units::{show_duration, show_size};
 
-/// The hook looks at the clock after so many instructions, and whenever a function returns, since
-/// that may have been a slow C call.
-const HOOK_EVENTS: c_int = LUA_MASKCOUNT | LUA_MASKRET;
-const HOOK_EVERY: c_int = 100;
-
-pub struct Recipe {
-    pub script: plan::Script,
-    pub stage: Name,
-    pub tables: Tables,
-    pub pulse: Arc<Pulse>,
-}
-
-pub struct Failure {
-    pub message: String,
-    pub timed_out: bool,
-    pub out_of_memory: bool,
-    /// The key's state or timers have reached their limit.
-    pub is_key_full: bool,
-}
-
 pub struct Vm {
-    /// Declared first, so that it closes before what it points to is freed.
+    /// Fields drop in order: this needs the state open, and the state points to `shared`. It is `None`
+    /// until the sandbox is built.
+    memory_limit: Option<MemoryLimit>,
     lua: Lua,
-    shared: Owned,
+    shared: SharedBox,
     label: String,
     secrets: Secrets,
     memory: usize,
 }
 
-struct Owned(NonNull<Shared>);
+struct SharedBox(NonNull<Shared>);
 
-impl Drop for Owned {
+impl Drop for SharedBox {
     fn drop(&mut self) {
         // SAFETY: it came from `Box::leak`, and the state that pointed to it is closed.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
@@ -60,22 +43,18 @@ impl Drop for Owned {
 
 impl Vm {
     /// Runs the script's top level, then its `init`.
-    pub fn start(recipe: &Recipe, limit: Duration) -> Result<Self, Failure> {
-        Self::load(recipe, limit, true)
+    pub fn start(config: &VmConfig, limit: Duration) -> Result<Self, Failure> {
+        Self::load(config, limit, true)
     }
 
-    pub fn load(recipe: &Recipe, limit: Duration, with_init: bool) -> Result<Self, Failure> {
-        let broken = |error: mlua::Error| Failure {
-            message: format!("Lua could not be set up: {error}"),
-            timed_out: false,
-            out_of_memory: false,
-            is_key_full: false,
-        };
-        let (vm, boot) = Self::sandbox(recipe, with_init).map_err(broken)?;
-        vm.lua.set_memory_limit(recipe.script.memory).map_err(broken)?;
+    pub fn load(config: &VmConfig, limit: Duration, with_init: bool) -> Result<Self, Failure> {
+        let (mut vm, boot) = Self::sandbox(config, with_init)?;
+        // SAFETY: it is the main state of `lua`, and the field is dropped before `lua` is.
+        let memory_limit = unsafe { MemoryLimit::install(&vm.lua, (*vm.shared.0.as_ptr()).main, vm.memory) }?;
+        vm.memory_limit = Some(memory_limit);
         // SAFETY: the state is live and idle, and the slot holds the function that loads the script.
         unsafe { vm.protected(limit, None, |lua| _ = lua_rawgeti(lua, LUA_REGISTRYINDEX, boot)) }?;
-        let projection = vm.projection(&recipe.script);
+        let projection = vm.projection(&config.script);
         // SAFETY: no Lua code is running.
         unsafe { (*vm.shared.0.as_ptr()).projection = projection };
         Ok(vm)
@@ -91,67 +70,83 @@ impl Vm {
         let text = is_here.then(|| lines.join("\n"))?;
         let field = |name: &str| CString::new(name).ok();
         let fields = projection::fields_read(&text)?.into_iter().map(field).collect::<Option<_>>()?;
-        let reused = projection::makes_no_closure(&text).then(|| self.anchor(self.lua.create_table()?));
+        let reused = projection::makes_no_closure(&text).then(|| self.register(self.lua.create_table()?));
         let reused = reused.transpose().ok()?.map(|table| table.slot);
-        Some(Projection { function: self.anchor(process).ok()?, fields, reused })
+        Some(Projection { function: self.register(process).ok()?, fields, reused })
+    }
+
+    /// Makes every call get its whole record. Tells whether that is a change.
+    #[cfg(test)]
+    pub fn remove_projection(&mut self) -> bool {
+        // SAFETY: no Lua code is running.
+        unsafe { (*self.shared.0.as_ptr()).projection.take().is_some() }
     }
 
     /// Keeps a value in the registry for as long as the state lives.
-    fn anchor(&self, value: impl mlua::IntoLua) -> mlua::Result<Anchor> {
-        let mut anchor = Anchor::UNSET;
+    fn register(&self, value: impl mlua::IntoLua) -> mlua::Result<Registered> {
+        let mut registered = Registered::UNSET;
         // SAFETY: the closure owns nothing that a Lua error could skip.
-        let kept = unsafe {
+        let result = unsafe {
             self.lua.exec_raw::<()>(value, |state| {
-                anchor = Anchor {
+                registered = Registered {
                     address: lua_topointer(state, -1),
                     slot: luaL_ref(state, LUA_REGISTRYINDEX).into(),
                 };
             })
         };
-        kept.map(|()| anchor)
+        result.map(|()| registered)
     }
 
     /// Gives the sandbox, and the registry slot of the function that loads the script into it.
-    fn sandbox(recipe: &Recipe, with_init: bool) -> mlua::Result<(Self, lua_Integer)> {
+    fn sandbox(config: &VmConfig, with_init: bool) -> mlua::Result<(Self, lua_Integer)> {
         let libraries =
             StdLib::COROUTINE | StdLib::TABLE | StdLib::STRING | StdLib::UTF8 | StdLib::MATH | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::default())?;
-        let script = &recipe.script;
+        let script = &config.script;
         let own = Box::leak(Box::new(Shared {
             main: std::ptr::null_mut(),
-            marks: Marks { list: Anchor::UNSET, number: Anchor::UNSET },
+            marks: Marks { list: Registered::UNSET, number: Registered::UNSET },
             slots: Slots { context: 0, params: 0, tables: 0, state: 0 },
-            tables: recipe.tables.values().cloned().collect(),
-            pulse: recipe.pulse.clone(),
+            tables: config.tables.values().cloned().collect(),
+            pulse: config.pulse.clone(),
             limit: Limit::default(),
             call: None,
             place: None,
-            thrifty_from_kib: Some(script.memory >> 14),
+            save_memory_from_kib: Some(script.memory >> 14),
             projection: None,
-            kept: Kept::default(),
+            workspace: Workspace::default(),
         }));
-        let vm = Self { lua, shared: Owned(own.into()), label: script.label.clone(), secrets: script.secrets.clone(), memory: script.memory };
+        let vm = Self {
+            memory_limit: None,
+            lua,
+            shared: SharedBox(own.into()),
+            label: script.label.clone(),
+            secrets: script.secrets.clone(),
+            memory: script.memory,
+        };
         let (lua, own) = (&vm.lua, vm.shared.0.as_ptr());
-        let host = helpers::host(lua, recipe)?;
-        let natives: [(&str, lua_CFunction); 8] = [
+        let host = helpers::host(lua, config)?;
+        let functions: [(&str, lua_CFunction); 8] = [
             ("context_get", context::context_get),
             ("context_set", context::context_set),
-            ("json_encode", context::json_encode),
-            ("json_decode", context::json_decode),
-            ("table_row", context::table_row::<false>),
-            ("table_next", context::table_row::<true>),
-            ("is_expired", context::is_expired),
-            ("now", context::now),
+            ("json_encode", natives::json_encode),
+            ("json_decode", natives::json_decode),
+            ("table_row", natives::table_row::<false>),
+            ("table_next", natives::table_row::<true>),
+            ("is_expired", natives::is_expired),
+            ("now", natives::now),
         ];
         // SAFETY: every native finds `Shared` through the extra space, which is set before any can run,
         // and which coroutines inherit. The closures own nothing that a Lua error could skip.
         unsafe {
-            natives
+            functions
                 .into_iter()
                 .try_for_each(|(name, native)| host.set(name, lua.create_c_function(native)?))?;
-            let anchor = |value: mlua::Value| vm.anchor(value);
-            (*own).marks =
-                Marks { list: anchor(host.get("list_mark")?)?, number: anchor(host.get("number_mark")?)? };
+            let register = |value: mlua::Value| vm.register(value);
+            (*own).marks = Marks {
+                list: register(host.get("list_mark")?)?,
+                number: register(host.get("number_mark")?)?,
+            };
             lua.exec_raw::<()>((), |state| {
                 (*own).main = state;
                 lua_getextraspace(state).cast::<*mut Shared>().write(own);
@@ -164,16 +159,16 @@ impl Vm {
                 lua_setmetatable(state, -2);
             })?;
             (*own).slots = Slots {
-                context: anchor(context)?.slot,
-                params: anchor(made.get("params")?)?.slot,
-                tables: anchor(made.get("tables")?)?.slot,
-                state: anchor(mlua::Value::Boolean(false))?.slot,
+                context: register(context)?.slot,
+                params: register(made.get("params")?)?.slot,
+                tables: register(made.get("tables")?)?.slot,
+                state: register(mlua::Value::Boolean(false))?.slot,
             };
-            let boot = anchor(made.get("boot")?)?.slot;
+            let boot = register(made.get("boot")?)?.slot;
             // Nearly all that a call allocates is garbage by the next one. Unless the second figure is
             // well above the first, every collection is a full one. The hook lowers it in a large heap.
             lua_gc((*own).main, LUA_GCGEN, 100, 200);
-            lua_sethook((*own).main, Some(hook), HOOK_EVENTS, HOOK_EVERY);
+            hook::install((*own).main);
             Ok((vm, boot))
         }
     }
@@ -190,8 +185,8 @@ impl Vm {
         // SAFETY: the state is live and idle, and the pointers are taken back before the borrows end.
         unsafe {
             (*own).call = Some((NonNull::from(call).cast(), outcome.into()));
-            (*own).kept.emitted_bytes = 0;
-            let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, context::run));
+            (*own).workspace.emitted_bytes = 0;
+            let result = self.protected(limit, Some(function), |lua| lua_pushcfunction(lua, invoke::run));
             (*own).call = None;
             result
         }
@@ -199,6 +194,9 @@ impl Vm {
 
     /// Calls the function that `push` pushes, which it must do without allocating. An error with no
     /// line of its own gets that of the global `function`.
+    ///
+    /// # Safety
+    /// The state must be idle, and `push` must push exactly one function.
     #[inline]
     unsafe fn protected(
         &self,
@@ -206,12 +204,17 @@ impl Vm {
         function: Option<&CStr>,
         push: impl FnOnce(*mut lua_State),
     ) -> Result<(), Failure> {
+        // SAFETY: an idle state has room for two values, neither push can raise, and all else runs under
+        // `lua_pcall`.
         unsafe {
             let own = self.shared.0.as_ptr();
             let lua = (*own).main;
             (*own).limit = Limit::new(limit);
+            if let Some(memory) = &self.memory_limit {
+                memory.begin_call();
+            }
             let top = lua_gettop(lua);
-            lua_pushcfunction(lua, on_error);
+            lua_pushcfunction(lua, hook::on_error);
             push(lua);
             let status = lua_pcall(lua, 0, 0, top + 1);
             let result = if status == LUA_OK && !(*own).limit.expired {
@@ -224,96 +227,39 @@ impl Vm {
         }
     }
 
+    /// # Safety
+    /// The state must be idle, with the error on top of its stack unless `status` is `LUA_OK`.
     #[cold]
     unsafe fn failure(&self, status: c_int, function: Option<&CStr>) -> Failure {
         // SAFETY: no Lua code runs while this reference lives.
         let (lua, place, limit, is_key_full) = unsafe {
             let own = &mut *self.shared.0.as_ptr();
-            (own.main, own.place.take(), std::mem::take(&mut own.limit), std::mem::take(&mut own.kept.is_key_full))
+            (
+                own.main,
+                own.place.take(),
+                std::mem::take(&mut own.limit),
+                std::mem::take(&mut own.workspace.is_key_full),
+            )
         };
+        // SAFETY: it is read only if it is a string, and is copied before it leaves the stack.
         let text =
             unsafe { (status != LUA_OK && lua_type(lua, -1) == LUA_TSTRING).then(|| string_at(lua, -1)) };
         let text = String::from_utf8_lossy(text.unwrap_or(b"an error with no message")).into_owned();
-        let out_of_memory = status == LUA_ERRMEM || text.ends_with("not enough memory");
-        let text = self.secrets.hide(&text);
-        let text = match () {
-            () if limit.expired => format!("ran past its {} limit", show_duration(limit.allowed)),
-            () if out_of_memory => format!("ran out of its {} of memory", show_size(self.memory)),
-            () => text,
+        let out_of_memory = self.memory_limit.as_ref().is_some_and(MemoryLimit::has_run_out);
+        let text = if limit.expired {
+            format!("ran past its {} limit", show_duration(limit.allowed))
+        } else if out_of_memory {
+            format!("ran out of its {} of memory", show_size(self.memory))
+        } else {
+            self.secrets.hide(&text)
         };
         let defined_at = || {
             let function =
                 self.lua.globals().raw_get::<mlua::Function>(function?.to_str().ok()?).ok()?.info();
             Some(format!("{}:{}", function.short_src?, function.line_defined?))
         };
-        let mut parts = text.splitn(3, ':');
-        let is_placed = parts.next().is_some_and(|file| file == self.label || file.ends_with(".lua"))
-            && parts.next().is_some_and(|line| line.parse::<u32>().is_ok());
-        let message = if is_placed {
-            text
-        } else {
-            let text = text
-                .strip_prefix("etl:")
-                .and_then(|rest| rest.split_once(": "))
-                .map_or(&*text, |(_, rest)| rest);
-            format!("{}: {text}", place.or_else(defined_at).unwrap_or_else(|| self.label.clone()))
-        };
+        let message =
+            with_place(text, &self.label, || place.or_else(defined_at).unwrap_or_else(|| self.label.clone()));
         Failure { message, timed_out: limit.expired, out_of_memory, is_key_full }
-    }
-}
-
-/// Notes the innermost line that belongs to the user's own files.
-unsafe fn note_place(lua: *mut lua_State) {
-    unsafe {
-        let mut frame: lua_Debug = std::mem::zeroed();
-        let is_own = |level: &c_int| {
-            lua_getstack(lua, *level, &mut frame) != 0
-                && lua_getinfo(lua, c"Sl".as_ptr(), &mut frame) != 0
-                && *frame.source as u8 == b'@'
-        };
-        let found = (0..16).find(is_own);
-        shared(lua).place = found.map(|_| {
-            format!("{}:{}", CStr::from_ptr(frame.source.add(1)).to_string_lossy(), frame.currentline)
-        });
-    }
-}
-
-unsafe extern "C-unwind" fn on_error(lua: *mut lua_State) -> c_int {
-    unsafe {
-        // No hook runs in here after the time is up, so no `__tostring` may either.
-        if !shared(lua).limit.expired {
-            note_place(lua);
-            luaL_tolstring(lua, 1, std::ptr::null_mut());
-        }
-    }
-    1
-}
-
-/// Once the time is up, this raises at every instruction, so that neither `pcall` nor a coroutine can go on.
-unsafe extern "C-unwind" fn hook(lua: *mut lua_State, event: *mut lua_Debug) {
-    unsafe {
-        let own = shared(lua);
-        if (*event).event == LUA_HOOKRET && !own.limit.may_have_expired() {
-            return;
-        }
-        own.pulse.beat();
-        // Old garbage could grow to three times what is live, and string buffers do not collect before they fail.
-        if own.thrifty_from_kib.take_if(|kib| lua_gc(lua, LUA_GCCOUNT) as usize >= *kib).is_some() {
-            lua_gc(lua, LUA_GCGEN, 100, 100);
-        }
-        let (was_expired, main) = (own.limit.expired, own.main);
-        if !own.limit.check() {
-            if lua_gethookcount(lua) != HOOK_EVERY {
-                lua_sethook(lua, Some(hook), HOOK_EVENTS, HOOK_EVERY);
-            }
-            return;
-        }
-        if !was_expired {
-            note_place(lua);
-        }
-        lua_sethook(main, Some(hook), HOOK_EVENTS, 1);
-        lua_sethook(lua, Some(hook), HOOK_EVENTS, 1);
-        lua_pushboolean(lua, 0);
-        lua_error(lua)
     }
 }
