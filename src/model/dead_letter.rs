@@ -1,8 +1,8 @@
 //! A dead letter: what failed, where it came from, and enough to resume at that point.
 
 use super::commands::Command;
-use super::effects::Message;
 use super::json::Doc;
+use super::message::Message;
 use super::record::{Fetched, Headers, Record};
 use super::wire::{self, FORMAT, Put, Reader, Unreadable};
 use super::{EventTime, Key, Meta, Name, Origin, TaskId};

@@ -7,6 +7,7 @@ pub mod dead_letter;
 pub mod effects;
 pub mod json;
 pub mod lookup;
+pub mod message;
 pub mod name;
 pub mod outbox;
 pub mod packed;

@@ -3,7 +3,7 @@
 use super::Name;
 use super::commands::Commands;
 use super::dead_letter::DeadLetter;
-use super::effects::Message;
+use super::message::Message;
 use super::wire::{self, Put, Reader};
 
 /// Who owns a task. Every claim raises it, to a value never used before.
