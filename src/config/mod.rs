@@ -1,28 +1,24 @@
 //! The pipeline file: parsed, layered, expanded, typed and checked into a [`Plan`].
+//!
+//! Each of `text`, `spec`, `plan` and `check` imports only those before it.
 
 mod check;
-mod layers;
-mod mask;
 pub mod plan;
 mod print;
-mod problem;
-pub mod redis_url;
-pub mod scalars;
 pub mod spec;
 pub mod table_file;
-mod tree;
-mod typed;
-mod variables;
-mod yaml;
+mod text;
 
 use std::path::Path;
 
 pub use check::{Checkers, ScriptFault};
-pub use layers::{Layers, read_text};
 pub use plan::Plan;
-pub use problem::{Problems, suggest};
+pub use spec::{redis_url, scalars};
+pub use text::layers::Layers;
+pub use text::{Problems, read_text, suggest};
 
-use problem::Report;
+use spec::SPECIAL_KEYS;
+use text::{Report, layers, mask, typed, variables};
 
 /// Reads a pipeline, and reports every problem in it, not only the first.
 pub fn load(file: &Path, layers: &Layers, checkers: &Checkers) -> Result<Plan, Problems> {
@@ -35,10 +31,10 @@ pub fn load(file: &Path, layers: &Layers, checkers: &Checkers) -> Result<Plan, P
 }
 
 fn read(file: &Path, layers: &Layers, checkers: &Checkers, report: &mut Report) -> Option<Plan> {
-    let (mut tree, overrides) = layers::stack(file, layers, report)?;
+    let (mut tree, overrides) = layers::stack(file, layers, &SPECIAL_KEYS, report)?;
     let names = check::declared_names(&tree);
-    variables::expand_tree(&mut tree, &|name| std::env::var(name).ok(), report);
-    report.secrets = mask::secrets_in(&tree);
+    variables::expand_tree(&mut tree, &SPECIAL_KEYS, &|name| std::env::var(name).ok(), report);
+    report.secrets = mask::secrets_in(&tree, &SPECIAL_KEYS);
     let spec = typed::parse(&mut tree, report)?;
     let mut plan = check::plan(spec, &tree, &names, checkers, report)?;
     plan.printed = print::effective(&plan.spec, &tree, &overrides);

@@ -2,13 +2,13 @@
 
 use serde_yaml::Value;
 
-use super::spec::Pipeline;
-use super::{mask, tree};
+use super::spec::{Pipeline, SPECIAL_KEYS};
+use super::text::{mask, tree};
 
 /// `overrides` say which values came from a later layer.
 pub fn effective(spec: &Pipeline, tree: &tree::Node, overrides: &[String]) -> String {
     let yaml = serde_yaml::to_value(spec).and_then(|mut value| {
-        mask::hide_in_print(&mut value, tree);
+        mask::hide_in_print(&mut value, tree, &SPECIAL_KEYS);
         drop_unset(&mut value);
         serde_yaml::to_string(&value)
     });

@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::layers::read_text;
-use super::suggest;
+use super::text::{read_text, suggest};
 use crate::model::json::{Doc, Kind, Value};
 use crate::model::table::{MAX_TABLE_BYTES, Rows};
 
@@ -52,7 +51,8 @@ fn column_of(key: &str, names: &[&str]) -> Result<usize, String> {
     if let Some(exact) = names.iter().position(|name| *name == key) {
         return Ok(exact);
     }
-    let alike: Vec<_> = (0..names.len()).filter(|at| names[*at].to_lowercase() == key.to_lowercase()).collect();
+    let alike: Vec<_> =
+        (0..names.len()).filter(|at| names[*at].to_lowercase() == key.to_lowercase()).collect();
     match alike[..] {
         [only] => Ok(only),
         [first, second, ..] => Err(format!(

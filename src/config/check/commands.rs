@@ -84,7 +84,7 @@ pub enum Word<'a> {
 /// Checks a command's name and the words after its key, and gives its name in capitals.
 pub fn check(name: &str, words: &[Word]) -> Result<&'static str, String> {
     let Some((name, signature)) = COMMANDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-        let hint = crate::config::suggest(name, COMMANDS.iter().map(|(name, _)| *name));
+        let hint = crate::config::text::suggest(name, COMMANDS.iter().map(|(name, _)| *name));
         return Err(format!("`{name}` is not a command that writes a single key; {hint}"));
     };
     let fixed = signature.trim_end_matches(['*', '+']);

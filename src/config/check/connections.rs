@@ -1,10 +1,10 @@
 //! Checks the Kafka and Redis sections, and reads their password files.
 
 use super::Check;
-use crate::config::layers::read_text;
-use crate::config::scalars::{File, Secret};
+use crate::config::text::read_text;
+use crate::config::spec::scalars::{File, Secret};
 use crate::config::spec::{Connections, Kafka, Tls};
-use crate::config::tree::Node;
+use crate::config::text::tree::Node;
 
 /// The librdkafka properties that `etl` must control, and why.
 const RESERVED: [(&[&str], &str); 7] = [

@@ -13,10 +13,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::plan::{Kind, Node, Plan, Script, Write};
-use super::problem::{Report, suggest};
-use super::scalars::Count;
+use super::spec::scalars::Count;
 use super::spec::{OnLoss, Pipeline};
-use super::{table_file, tree};
+use super::table_file;
+use super::text::{Report, suggest, tree};
 use crate::model::Name;
 use crate::model::units::show_duration;
 

@@ -1,7 +1,7 @@
 //! Finds a `from` that names an output which its script never emits to.
 
 use crate::config::plan::{Kind, Node};
-use crate::config::suggest;
+use crate::config::text::suggest;
 
 /// One warning for each such output. A script whose outputs cannot be known gets none.
 pub fn never_emitted(nodes: &[Node]) -> Vec<String> {

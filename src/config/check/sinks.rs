@@ -3,9 +3,9 @@
 use super::Check;
 use super::commands::{self, Word};
 use crate::config::plan::{CommandTemplate, Kind, Write};
-use crate::config::scalars::Either;
+use crate::config::spec::scalars::Either;
 use crate::config::spec::{Argument, Sink, Ttl};
-use crate::config::tree::Node;
+use crate::config::text::tree::Node;
 use crate::model::template::Template;
 
 impl Check<'_> {

@@ -2,7 +2,7 @@
 
 use super::Check;
 use crate::config::spec::{Envelope, Source, Unit};
-use crate::config::tree::Node;
+use crate::config::text::tree::Node;
 use crate::model::time;
 
 impl Check<'_> {

@@ -1,11 +1,11 @@
 //! Checks each stage by itself, and loads its script.
 
 use super::Check;
-use crate::config::layers::read_text;
+use crate::config::text::read_text;
 use crate::config::plan::{self, Fold, Kind, Read, Script, Shape};
 use crate::config::spec::{Lookup, Lua, Stage, Window};
-use crate::config::mask;
-use crate::config::tree::Node;
+use crate::config::text::mask;
+use crate::config::text::tree::Node;
 use crate::model::json::Doc;
 use crate::model::time::millis;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::Check;
 use crate::config::plan::{Input, Keying, Kind, Node, NodeId, Output};
-use crate::config::problem::suggest;
-use crate::config::scalars::{Either, OneOrMany, Period, Text};
+use crate::config::text::suggest;
+use crate::config::spec::scalars::{Either, OneOrMany, Period, Text};
 use crate::config::spec::{OnError, Pipeline, Stage};
-use crate::config::tree;
+use crate::config::text::tree;
 use crate::model::Name;
 
 /// The engine passes a record down the graph by recursion.

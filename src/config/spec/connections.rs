@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-
-use crate::config::redis_url::{Deployment, RedisUrl};
-use crate::config::scalars::{Count, Either, File, OneOrMany, Period, Secret, Switch, Text};
+use super::redis_url::{Deployment, RedisUrl};
+use super::scalars::{Count, Either, File, OneOrMany, Period, Secret, Switch, Text};
 use crate::model::Name;
 
 #[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]

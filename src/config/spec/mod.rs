@@ -1,6 +1,9 @@
 //! The pipeline file as it is written. The doc comments here are what users see in their editors.
 
 mod connections;
+mod on_error;
+pub mod redis_url;
+pub mod scalars;
 mod sink;
 mod source;
 mod stage;
@@ -12,13 +15,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use connections::*;
+pub use on_error::OnError;
 pub use sink::*;
 pub use source::*;
 pub use stage::*;
 pub use test::*;
 
-use super::scalars::{Count, File, Listen, Period, Size, Text, Topic};
+use self::scalars::{Count, File, Listen, Period, Size, Text, Topic};
+use super::text::SpecialKeys;
 use crate::model::Name;
+
+pub const SPECIAL_KEYS: SpecialKeys = SpecialKeys {
+    free_text: &["params", "properties", "headers", "value", "fields", "commands"],
+    code: ["lua", "source"],
+    dotted_map: "kafka.properties.",
+};
 
 /// A pipeline for `etl`: Kafka in, stages, Redis or Kafka out.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
@@ -163,16 +174,4 @@ pub struct Table {
     pub file: Option<File>,
     /// The file's column or field that rows are found by.
     pub key: Option<Text>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnError {
-    /// Keep the record in the dead-letter stream, and go on.
-    #[default]
-    DeadLetter,
-    /// Count the record, and go on.
-    Skip,
-    /// End the process with exit code 1.
-    Exit,
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OnError;
-use crate::config::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
+use super::on_error::OnError;
+use super::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
 use crate::model::path::Path;
 use crate::model::template::Template;
 use crate::model::{Name, units};

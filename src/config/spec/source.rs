@@ -7,8 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OnError;
-use crate::config::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
+use super::on_error::OnError;
+use super::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
 use crate::model::path::Path;
 use crate::model::{Name, time};
 

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OnError;
-use crate::config::scalars::{Count, Either, File, Json, OneOrMany, Period, Size, Span, Text, Zone, scalar};
-use crate::config::suggest;
+use super::on_error::OnError;
+use super::scalars::{Count, Either, File, Json, OneOrMany, Period, Size, Span, Text, Zone, scalar};
+use crate::config::text::suggest;
 use crate::model::Name;
 use crate::model::path::Path;
 use crate::model::template::Template;

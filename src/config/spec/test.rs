@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::scalars::{Instant, Json, Span, Text};
+use super::scalars::{Instant, Json, Span, Text};
 use crate::model::Name;
 
 #[derive(Clone, Deserialize, JsonSchema)]

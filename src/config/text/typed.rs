@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
-use super::problem::{Report, suggest};
+use super::problem::Report;
+use super::suggest::suggest;
 use super::tree::{Entry, Node, Place, Value};
 use crate::model::json::{Doc, Kind};
 

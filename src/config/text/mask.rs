@@ -6,16 +6,14 @@
 
 use std::ops::Range;
 
+use super::keys::SpecialKeys;
 use super::tree::{Node, Value};
 use crate::model::secrets::{STARS, Secrets};
 
-/// The keys under which everything is free text.
-const FREE_TEXT: [&str; 6] = ["params", "properties", "headers", "value", "fields", "commands"];
-
 /// Whether an assignment from outside the file must be shown without its value.
-pub fn may_hold_a_secret(path: &str, value: &str) -> bool {
-    let is_structured = value.starts_with(['[', '{']) && FREE_TEXT.iter().any(|key| value.contains(key));
-    is_structured || path.split('.').any(|step| FREE_TEXT.contains(&step.to_lowercase().as_str()))
+pub fn may_hold_a_secret(path: &str, value: &str, keys: &SpecialKeys) -> bool {
+    let is_structured = value.starts_with(['[', '{']) && keys.free_text.iter().any(|key| value.contains(key));
+    is_structured || path.split('.').any(|step| keys.is_free_text(&step.to_lowercase()))
 }
 
 /// The secret parts of a scalar in free text. `is_named_secret` is what the keys above it say.
@@ -31,39 +29,56 @@ fn secret_parts(node: &Node, is_named_secret: bool) -> Vec<Range<usize>> {
 /// The secrets in a piece of free text, such as a script's `params`.
 pub fn secrets_under(node: &Node) -> Secrets {
     let mut secrets = Secrets::default();
-    collect(node, true, false, &mut secrets);
+    collect(node, false, &mut secrets);
     secrets
 }
 
 /// The secrets in all the free text of a config.
-pub fn secrets_in(tree: &Node) -> Secrets {
+pub fn secrets_in(tree: &Node, keys: &SpecialKeys) -> Secrets {
     let mut secrets = Secrets::default();
-    collect(tree, false, false, &mut secrets);
+    find_free_text(tree, keys, &mut secrets);
     secrets
 }
 
-fn collect(node: &Node, is_free: bool, is_named_secret: bool, secrets: &mut Secrets) {
+fn find_free_text(node: &Node, keys: &SpecialKeys, secrets: &mut Secrets) {
+    node.items().iter().for_each(|item| find_free_text(item, keys, secrets));
+    for entry in node.entries() {
+        if keys.is_free_text(&entry.key) {
+            collect(&entry.node, false, secrets);
+        } else {
+            find_free_text(&entry.node, keys, secrets);
+        }
+    }
+}
+
+/// `node` is free text.
+fn collect(node: &Node, is_named_secret: bool, secrets: &mut Secrets) {
     match &node.value {
-        Value::Scalar { text, .. } if is_free => {
+        Value::Scalar { text, .. } => {
             secret_parts(node, is_named_secret).into_iter().for_each(|part| secrets.add(&text[part]));
         }
-        Value::List(items) => items.iter().for_each(|item| collect(item, is_free, is_named_secret, secrets)),
+        Value::List(items) => items.iter().for_each(|item| collect(item, is_named_secret, secrets)),
         Value::Map(entries) => {
             for entry in entries {
-                let is_named_secret = is_free && (is_named_secret || is_secret_key(&entry.key));
-                collect(&entry.node, is_free || FREE_TEXT.contains(&&*entry.key), is_named_secret, secrets);
+                collect(&entry.node, is_named_secret || is_secret_key(&entry.key), secrets);
             }
         }
-        Value::Scalar { .. } | Value::Null => {}
+        Value::Null => {}
     }
 }
 
 /// Hides the secrets in `printed`, which is `tree` after it was typed and given its defaults.
-pub fn hide_in_print(printed: &mut serde_yaml::Value, tree: &Node) {
-    hide(printed, tree, false, false);
+pub fn hide_in_print(printed: &mut serde_yaml::Value, tree: &Node, keys: &SpecialKeys) {
+    hide(printed, tree, keys, false, false);
 }
 
-fn hide(printed: &mut serde_yaml::Value, node: &Node, is_free: bool, is_named_secret: bool) {
+fn hide(
+    printed: &mut serde_yaml::Value,
+    node: &Node,
+    keys: &SpecialKeys,
+    is_free: bool,
+    is_named_secret: bool,
+) {
     match &node.value {
         Value::Scalar { text, .. } if is_free => {
             let parts = secret_parts(node, is_named_secret);
@@ -73,14 +88,14 @@ fn hide(printed: &mut serde_yaml::Value, node: &Node, is_free: bool, is_named_se
         }
         Value::List(items) => {
             for (printed, item) in printed.as_sequence_mut().into_iter().flatten().zip(items) {
-                hide(printed, item, is_free, is_named_secret);
+                hide(printed, item, keys, is_free, is_named_secret);
             }
         }
         Value::Map(entries) => {
             for entry in entries {
                 let Some(printed) = printed.get_mut(&entry.key) else { continue };
                 let is_named_secret = is_free && (is_named_secret || is_secret_key(&entry.key));
-                hide(printed, &entry.node, is_free || FREE_TEXT.contains(&&*entry.key), is_named_secret);
+                hide(printed, &entry.node, keys, is_free || keys.is_free_text(&entry.key), is_named_secret);
             }
         }
         Value::Scalar { .. } | Value::Null => {}
@@ -120,8 +135,6 @@ pub fn is_secret_key(key: &str) -> bool {
     secret.iter().any(|word| key.contains(word)) && !key.ends_with("_file")
 }
 
-
-
 /// Replaces secrets with as many bytes of `*`, so that positions in the text still hold.
 pub fn text(text: &str) -> String {
     let mut block_indent = None;
@@ -134,7 +147,11 @@ pub fn text(text: &str) -> String {
         } else {
             let values: Vec<_> = secret_values(line).collect();
             block_indent = values.iter().any(|value| value.end >= line.trim_end().len()).then_some(indent);
-            values.into_iter().chain(url_passwords(line)).chain(defaults(line)).for_each(|range| bytes[range].fill(b'*'));
+            values
+                .into_iter()
+                .chain(url_passwords(line))
+                .chain(defaults(line))
+                .for_each(|range| bytes[range].fill(b'*'));
         }
         String::from_utf8_lossy(&bytes).into_owned()
     };

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use config::Source;
 
-use super::problem::{Report, suggest};
+use super::file::read_text;
+use super::keys::SpecialKeys;
+use super::problem::Report;
+use super::suggest::suggest;
 use super::tree::{Entry, Node, Place, Value};
 use super::{mask, yaml};
 use crate::model::secrets::STARS;
@@ -19,7 +22,12 @@ pub struct Layers {
 }
 
 /// Gives the merged tree, and a line for each value that a later layer set.
-pub fn stack(file: &Path, layers: &Layers, report: &mut Report) -> Option<(Node, Vec<String>)> {
+pub fn stack(
+    file: &Path,
+    layers: &Layers,
+    keys: &SpecialKeys,
+    report: &mut Report,
+) -> Option<(Node, Vec<String>)> {
     let base = read_file(file, report);
     let overlays: Vec<_> = layers.overlays.iter().map(|overlay| read_file(overlay, report)).collect();
     let mut tree = base?;
@@ -31,33 +39,15 @@ pub fn stack(file: &Path, layers: &Layers, report: &mut Report) -> Option<(Node,
     }
     for (path, value) in environment() {
         let name = format!("ETL__{}", path.replace('.', "__").to_uppercase());
-        set(&mut tree, &path, &value, (&name, &name), report);
+        set(&mut tree, &path, &value, (&name, &name), keys, report);
     }
     for assignment in &layers.sets {
         let (path, value) = assignment.split_once('=').unwrap_or(("", ""));
-        set(&mut tree, path, value, ("--set", path), report);
+        set(&mut tree, path, value, ("--set", path), keys, report);
     }
     let mut overrides = Vec::new();
     list_overrides(&tree, "", report, &mut overrides);
     Some((tree, overrides))
-}
-
-/// Reads a text file as editors save it: with or without a byte order mark, with either line end.
-pub fn read_text(file: &Path, limit: u64) -> Result<String, String> {
-    let fail = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", file.display());
-    let mut bytes = Vec::new();
-    let opened = std::fs::File::open(file).map_err(|error| fail(&error))?;
-    std::io::Read::read_to_end(&mut std::io::Read::take(opened, limit + 1), &mut bytes)
-        .map_err(|e| fail(&e))?;
-    if bytes.len() as u64 > limit {
-        return Err(fail(&format_args!("it is larger than {}MiB", limit >> 20)));
-    }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed {
-        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
-        return Err(fail(&format_args!("line {line} is not UTF-8; save the file as UTF-8")));
-    }
-    Ok(text.replace("\r\n", "\n"))
 }
 
 fn read_file(file: &Path, report: &mut Report) -> Option<Node> {
@@ -124,22 +114,28 @@ fn merge(base: &mut Node, over: Node) {
 }
 
 /// `name` is what problems call this layer, and `target` is the path as it was written.
-fn set(tree: &mut Node, path: &str, value: &str, (name, target): (&str, &str), report: &mut Report) {
-    let shown = if mask::may_hold_a_secret(path, value) { STARS } else { value };
+fn set(
+    tree: &mut Node,
+    path: &str,
+    value: &str,
+    (name, target): (&str, &str),
+    keys: &SpecialKeys,
+    report: &mut Report,
+) {
+    let shown = if mask::may_hold_a_secret(path, value, keys) { STARS } else { value };
     let layer = report.add_layer(name.into(), format!("{target}={shown}"), None);
     let place = Place { layer, ..Place::default() };
     if path.is_empty() {
         return report.at(&place, "this is not an assignment; write it like --set checkpoint.deadline=1m");
     }
     // Only a list or a map is read as YAML, so that a password or a template needs no quoting.
-    let structured =
-        value.starts_with(['[', '{']) && !value.starts_with("{{") && !mask::is_secret_key(path);
+    let structured = value.starts_with(['[', '{']) && !value.starts_with("{{") && !mask::is_secret_key(path);
     let node = if structured {
         yaml::parse(value, layer, report)
     } else {
         Some(Node::new(Value::Scalar { text: value.into(), bare: true }, place.clone()))
     };
-    match (descend(tree, path, &place), node) {
+    match (descend(tree, path, &place, keys), node) {
         (Ok(target), Some(mut node)) => {
             node.mark_as_outside();
             merge(target, node);
@@ -150,13 +146,18 @@ fn set(tree: &mut Node, path: &str, value: &str, (name, target): (&str, &str), r
 }
 
 /// Finds or makes the node at a dotted path.
-fn descend<'a>(mut node: &'a mut Node, path: &str, place: &Place) -> Result<&'a mut Node, String> {
+fn descend<'a>(
+    mut node: &'a mut Node,
+    path: &str,
+    place: &Place,
+    keys: &SpecialKeys,
+) -> Result<&'a mut Node, String> {
     // Variable names have neither case nor dashes.
     let same =
         |known: &str, step: &str| known.replace('-', "_").eq_ignore_ascii_case(&step.replace('-', "_"));
-    // librdkafka's property names have dots of their own.
-    let steps = path.splitn(if path.starts_with("kafka.properties.") { 3 } else { usize::MAX }, '.');
-    for step in steps {
+    let most_steps =
+        if path.starts_with(keys.dotted_map) { keys.dotted_map.split('.').count() } else { usize::MAX };
+    for step in path.splitn(most_steps, '.') {
         if matches!(node.value, Value::Null | Value::Scalar { .. }) {
             *node = Node::new(Value::Map(Vec::new()), place.clone());
         }

@@ -2,21 +2,22 @@
 
 use std::ops::Range;
 
+use super::keys::SpecialKeys;
 use super::problem::Report;
 use super::tree::{Node, Value};
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// A value that cannot be expanded is reported and removed.
-pub fn expand_tree(tree: &mut Node, lookup: Lookup, report: &mut Report) {
-    expand_node(tree, "", lookup, report);
+pub fn expand_tree(tree: &mut Node, keys: &SpecialKeys, lookup: Lookup, report: &mut Report) {
+    expand_node(tree, "", keys, lookup, report);
 }
 
 /// Gives whether the node is to be kept.
-fn expand_node(node: &mut Node, key: &str, lookup: Lookup, report: &mut Report) -> bool {
+fn expand_node(node: &mut Node, key: &str, keys: &SpecialKeys, lookup: Lookup, report: &mut Report) -> bool {
     let mut pruned = false;
     let mut visit = |child: &mut Node, key: &str, report: &mut Report| {
-        let kept = expand_node(child, key, lookup, report);
+        let kept = expand_node(child, key, keys, lookup, report);
         pruned |= !kept || child.pruned;
         kept
     };
@@ -38,8 +39,8 @@ fn expand_node(node: &mut Node, key: &str, lookup: Lookup, report: &mut Report) 
         },
         Value::List(items) => items.retain_mut(|item| visit(item, "", report)),
         Value::Map(entries) => entries.retain_mut(|entry| {
-            let is_lua = key == "lua" && entry.key == "source";
-            is_lua || visit(&mut entry.node, &entry.key, report)
+            let is_code = [key, &entry.key] == keys.code;
+            is_code || visit(&mut entry.node, &entry.key, report)
         }),
     }
     node.pruned |= pruned;

@@ -14,7 +14,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::typed;
+use crate::config::text::typed;
 use crate::model::json::Doc;
 use crate::model::path::Path;
 use crate::model::template::Template;
@@ -49,7 +49,7 @@ macro_rules! scalar {
     (@read $type:ty, $what:literal, $schema:tt, $newtype:expr) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let parse = $crate::config::scalars::Parse($what, std::marker::PhantomData);
+                let parse = $crate::config::spec::scalars::Parse($what, std::marker::PhantomData);
                 match $newtype {
                     "" => deserializer.deserialize_str(parse),
                     name => deserializer.deserialize_newtype_struct(name, parse),
@@ -243,7 +243,8 @@ impl Serialize for File {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let value: serde_yaml::Value = serde_yaml::from_slice(self.0.text()).unwrap_or_else(|_| self.to_string().into());
+        let value: serde_yaml::Value =
+            serde_yaml::from_slice(self.0.text()).unwrap_or_else(|_| self.to_string().into());
         value.serialize(serializer)
     }
 }
