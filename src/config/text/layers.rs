@@ -124,7 +124,7 @@ fn set(
 ) {
     let shown = if mask::may_hold_a_secret(path, value, keys) { STARS } else { value };
     let layer = report.add_layer(name.into(), format!("{target}={shown}"), None);
-    let place = Place { layer, ..Place::default() };
+    let place = Place { layer, byte: 0 };
     if path.is_empty() {
         return report.at(&place, "this is not an assignment; write it like --set checkpoint.deadline=1m");
     }
@@ -133,7 +133,7 @@ fn set(
     let node = if structured {
         yaml::parse(value, layer, report)
     } else {
-        Some(Node::new(Value::Scalar { text: value.into(), bare: true }, place.clone()))
+        Some(Node::new(Value::Scalar { text: value.into(), bare: true }, place))
     };
     match (descend(tree, path, &place, keys), node) {
         (Ok(target), Some(mut node)) => {
@@ -159,7 +159,7 @@ fn descend<'a>(
         if path.starts_with(keys.dotted_map) { keys.dotted_map.split('.').count() } else { usize::MAX };
     for step in path.splitn(most_steps, '.') {
         if matches!(node.value, Value::Null | Value::Scalar { .. }) {
-            *node = Node::new(Value::Map(Vec::new()), place.clone());
+            *node = Node::new(Value::Map(Vec::new()), *place);
         }
         node = match &mut node.value {
             Value::List(items) => {
@@ -176,8 +176,8 @@ fn descend<'a>(
                 let index = entries.iter().position(|entry| entry.key == step);
                 let index = index.or_else(|| entries.iter().position(|entry| same(&entry.key, step)));
                 let index = index.unwrap_or_else(|| {
-                    let node = Node::new(Value::Null, place.clone());
-                    entries.push(Entry { key: step.into(), place: place.clone(), node });
+                    let node = Node::new(Value::Null, *place);
+                    entries.push(Entry { key: step.into(), place: *place, node });
                     entries.len() - 1
                 });
                 &mut entries[index].node

@@ -3,6 +3,7 @@
 mod file;
 mod keys;
 pub mod layers;
+mod libyaml;
 pub mod mask;
 mod problem;
 mod suggest;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use super::mask;
 use super::tree::{Node, Place};
-use super::{mask, yaml};
 use crate::model::secrets::Secrets;
 
 /// One text that values come from: a file, a variable or a `--set`.
@@ -55,9 +55,9 @@ impl Report {
         file.and_then(|file| file.parent()).unwrap_or(Path::new(""))
     }
 
+    /// A variable or a `--set` is pointed at as a whole.
     fn byte(&self, place: &Place) -> usize {
-        let layer = &self.layers[place.layer];
-        if layer.file.is_some() { yaml::locate(&layer.text, &place.route) } else { 0 }
+        if self.layers[place.layer].file.is_some() { place.byte } else { 0 }
     }
 
     /// A node's line, from 1, and the character that it starts with.

@@ -1,20 +1,12 @@
 //! A config as a tree whose scalars keep their spelling, and whose nodes know where they came from.
 
 use std::ops::Range;
-use std::rc::Rc;
 
-/// Where a node was written: in which layer, and by which children it is reached there.
-/// A map's children alternate between key and value.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Where a node was written: in which layer, and at which byte of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Place {
     pub layer: usize,
-    pub route: Rc<[usize]>,
-}
-
-impl Place {
-    pub fn child(&self, index: usize) -> Self {
-        Self { layer: self.layer, route: self.route.iter().copied().chain([index]).collect() }
-    }
+    pub byte: usize,
 }
 
 #[derive(Clone, Debug)]

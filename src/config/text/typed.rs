@@ -89,7 +89,7 @@ impl<'de> Typed<'de> {
         seed.deserialize(self).map_err(|mut fault| {
             if fault.place.is_none() {
                 fault.already_reported = fault.is_missing_key && self.0.pruned;
-                fault.place = Some(self.0.place.clone());
+                fault.place = Some(self.0.place);
             }
             fault
         })
@@ -236,11 +236,7 @@ impl<'de> de::MapAccess<'de> for Children<'de> {
         self.next += entries[self.next..].iter().take_while(|entry| is_blank(entry)).count();
         let Some(entry) = entries.get(self.next) else { return Ok(None) };
         let key = seed.deserialize(entry.key.as_str().into_deserializer());
-        key.map(Some).map_err(|fault| Fault {
-            place: Some(entry.place.clone()),
-            route: vec![self.next],
-            ..fault
-        })
+        key.map(Some).map_err(|fault| Fault { place: Some(entry.place), route: vec![self.next], ..fault })
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {

@@ -1,57 +1,178 @@
-//! Reads YAML into a tree, and finds a node of that tree again in the text.
-//!
-//! `serde_yaml` gives either a scalar's type or its spelling, and positions only with errors. So the
-//! text is read once for its shape, again for the spellings, and once more for each position wanted.
+//! Reads YAML, in one pass, into a tree whose nodes know where they were written.
 
-use std::cell::Cell;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-
+use super::libyaml::{Event, Kind, Parser, SyntaxError};
 use super::problem::Report;
 use super::tree::{Entry, Node, Place, Value};
 
-/// What a file may grow to once its aliases are expanded, counting each node as 64 bytes.
+/// What a file may grow to once its aliases are expanded.
 const MAX_EXPANDED: usize = 16 << 20;
-
-/// The parser refuses far less, but only after time that grows with the square of the depth.
-const MAX_BRACKETS: usize = 3_000;
+/// What each node and key counts for, beside its text.
+const NODE_BYTES: usize = 64;
+const MAX_DEPTH: usize = 128;
 
 /// Parses one layer. Syntax errors end it; duplicate keys and bad merges do not.
 pub fn parse(text: &str, layer: usize, report: &mut Report) -> Option<Node> {
-    if let Some(at) = too_deep(text) {
-        report.at_byte(layer, at, format!("this is nested deeper than {MAX_BRACKETS} brackets"), None);
-        return None;
-    }
-    let read = || {
-        let shape = Shape { place: Place { layer, ..Place::default() }, budget: &Cell::new(MAX_EXPANDED) };
-        let mut node = shape.deserialize(serde_yaml::Deserializer::from_str(text))?;
-        Spell { node: &mut node, text }.deserialize(serde_yaml::Deserializer::from_str(text))?;
-        Ok::<_, serde_yaml::Error>(node)
+    let mut builder = Builder {
+        parser: Parser::new(text),
+        layer,
+        events: Vec::new(),
+        next: 0,
+        anchors: HashMap::new(),
+        aliases: HashMap::new(),
+        size: 0,
     };
-    match read() {
+    match builder.document() {
         Ok(mut node) => {
             resolve(&mut node, report);
             Some(node)
         }
-        Err(error) => {
-            let at = error.location().map_or(0, |location| location.index());
-            let message =
-                error.to_string().replace("repetition limit exceeded", "its aliases repeat past the limit");
-            let message = message.split(" at line ").next().unwrap_or_default();
-            report.at_byte(layer, at, format!("this is not valid YAML: {message}"), syntax_hint(text, at));
+        Err(SyntaxError { message, byte }) => {
+            report.at_byte(
+                layer,
+                byte,
+                format!("this is not valid YAML: {message}"),
+                syntax_hint(text, byte),
+            );
             None
         }
     }
 }
 
-fn too_deep(text: &str) -> Option<usize> {
-    let mut depth = 0usize;
-    text.bytes().position(|byte| {
-        depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
-            .saturating_sub(matches!(byte, b']' | b'}').into());
-        depth > MAX_BRACKETS
-    })
+struct Builder<'a> {
+    parser: Parser<'a>,
+    layer: usize,
+    /// All that the parser has given. An alias is expanded by going over its anchor's events again.
+    events: Vec<Event>,
+    next: usize,
+    /// The latest event that has each anchor.
+    anchors: HashMap<String, usize>,
+    /// For an alias's event, the event that had its anchor at that point of the text.
+    aliases: HashMap<usize, usize>,
+    size: usize,
+}
+
+impl Builder<'_> {
+    fn document(&mut self) -> Result<Node, SyntaxError> {
+        let root = self.node(0)?.unwrap_or_else(|| Node::new(Value::Null, self.place(0)));
+        match self.event()? {
+            Event { kind: Kind::EndOfText, .. } => Ok(root),
+            second => Err(refuse(second.byte, "it has more than one document")),
+        }
+    }
+
+    fn place(&self, byte: usize) -> Place {
+        Place { layer: self.layer, byte }
+    }
+
+    fn event(&mut self) -> Result<Event, SyntaxError> {
+        if self.next == self.events.len() {
+            let event = self.parser.next_event()?;
+            if let Some(anchor) = &event.anchor {
+                self.anchors.insert(anchor.clone(), self.next);
+            }
+            if let Kind::Alias(anchor) = &event.kind {
+                let target = self.anchors.get(anchor).ok_or_else(|| refuse(event.byte, "unknown anchor"))?;
+                self.aliases.insert(self.next, *target);
+            }
+            self.events.push(event);
+        }
+        self.next += 1;
+        Ok(self.events[self.next - 1].clone())
+    }
+
+    /// Gives `None` at the end of a list, a map or the text.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, SyntaxError> {
+        let Event { kind, byte, tag, .. } = self.event()?;
+        let value = match kind {
+            Kind::End | Kind::EndOfText => return Ok(None),
+            Kind::Alias(_) => return self.alias(|builder| builder.node(depth)),
+            _ if tag.as_ref().is_some_and(|tag| tag.starts_with('!')) => {
+                return Err(refuse(
+                    byte,
+                    "expected a value without a `!tag` (put a value that starts with `!` in quotes)",
+                ));
+            }
+            Kind::ListStart | Kind::MapStart if depth == MAX_DEPTH => {
+                return Err(refuse(byte, &format!("it is nested past the limit of {MAX_DEPTH} levels")));
+            }
+            Kind::ListStart => self.list(depth + 1)?,
+            Kind::MapStart => self.map(depth + 1)?,
+            Kind::Scalar { text, plain } => scalar(text, plain, tag.as_deref()),
+        };
+        let node = Node::new(value, self.place(byte));
+        self.grow(node.text().unwrap_or_default(), byte)?;
+        Ok(Some(node))
+    }
+
+    /// Reads what the alias that was just read stands for.
+    fn alias<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let after = self.next;
+        self.next = self.aliases[&(after - 1)];
+        let found = read(self);
+        self.next = after;
+        found
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value, SyntaxError> {
+        let mut items = Vec::new();
+        while let Some(item) = self.node(depth)? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Value, SyntaxError> {
+        let mut entries = Vec::new();
+        while let Some((key, place)) = self.key()? {
+            self.grow(&key, place.byte)?;
+            let node = self.node(depth)?.ok_or_else(|| refuse(place.byte, "this key has no value"))?;
+            entries.push(Entry { key, place, node });
+        }
+        Ok(Value::Map(entries))
+    }
+
+    /// Gives `None` at the end of a map.
+    fn key(&mut self) -> Result<Option<(String, Place)>, SyntaxError> {
+        let Event { kind, byte, .. } = self.event()?;
+        match kind {
+            Kind::End | Kind::EndOfText => Ok(None),
+            Kind::Alias(_) => self.alias(Self::key),
+            Kind::Scalar { text, .. } => Ok(Some((text, self.place(byte)))),
+            Kind::ListStart => Err(refuse(byte, "expected a key, found a list")),
+            Kind::MapStart => Err(refuse(byte, "expected a key, found a map")),
+        }
+    }
+
+    fn grow(&mut self, text: &str, byte: usize) -> Result<(), SyntaxError> {
+        self.size += NODE_BYTES + text.len();
+        if self.size > MAX_EXPANDED {
+            return Err(refuse(byte, "with its aliases expanded it is over 16MiB"));
+        }
+        Ok(())
+    }
+}
+
+fn refuse(byte: usize, message: &str) -> SyntaxError {
+    SyntaxError { message: message.into(), byte }
+}
+
+/// Types a scalar as YAML's core schema does, and keeps its spelling.
+fn scalar(text: String, plain: bool, tag: Option<&str>) -> Value {
+    let may_be_typed = match tag {
+        Some(tag) => {
+            matches!(tag.strip_prefix("tag:yaml.org,2002:"), Some("null" | "bool" | "int" | "float"))
+        }
+        None => plain,
+    };
+    if may_be_typed && ["", "~", "null", "Null", "NULL"].contains(&&*text) {
+        return Value::Null;
+    }
+    let is_boolean = ["true", "True", "TRUE", "false", "False", "FALSE"].contains(&&*text);
+    let is_number = text.parse().is_ok_and(f64::is_finite);
+    let is_variable = plain && text.starts_with("${");
+    Value::Scalar { text, bare: is_variable || may_be_typed && (is_boolean || is_number) }
 }
 
 fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {
@@ -76,7 +197,7 @@ fn resolve(node: &mut Node, report: &mut Report) {
     match &mut node.value {
         Value::List(items) => items.iter_mut().for_each(|item| resolve(item, report)),
         Value::Map(entries) => {
-            let mut seen = std::collections::HashSet::new();
+            let mut seen = HashSet::new();
             let mut merged = Vec::new();
             for mut entry in std::mem::take(entries) {
                 resolve(&mut entry.node, report);
@@ -102,185 +223,58 @@ fn resolve(node: &mut Node, report: &mut Report) {
     }
 }
 
-/// The byte at which the node that `route` leads to starts.
-pub fn locate(text: &str, route: &[usize]) -> usize {
-    let error = Seek(route).deserialize(serde_yaml::Deserializer::from_str(text)).err();
-    error.and_then(|error| error.location()).map_or(0, |location| location.index())
-}
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
 
-struct Shape<'a> {
-    place: Place,
-    budget: &'a Cell<usize>,
-}
+    use super::*;
 
-impl Shape<'_> {
-    fn child(&self, index: usize) -> Self {
-        Shape { place: self.place.child(index), budget: self.budget }
+    fn read(text: &str) -> Result<Node, String> {
+        let mut report = Report::default();
+        let layer = report.add_layer("a.yaml".into(), text.into(), Some("a.yaml".as_ref()));
+        parse(text, layer, &mut report).ok_or_else(|| report.into_problems().to_string())
     }
 
-    fn spend<E: de::Error>(&self, bytes: usize) -> Result<(), E> {
-        let left = self.budget.get().checked_sub(64 + bytes);
-        self.budget.set(left.ok_or_else(|| E::custom("with its aliases expanded it is over 16MiB"))?);
-        Ok(())
+    #[test]
+    fn a_node_has_its_spelling_and_the_byte_at_which_it_was_written() {
+        let text = "é: &a [007, 1.10]\nb: *a\nc: |\n  x";
+        let tree = read(text).unwrap();
+        let number = tree.at("b").nth(1);
+        assert_eq!((number.text(), Some(number.place.byte)), (Some("1.10"), text.find("1.10")));
+        assert_eq!((tree.at("c").text(), Some(tree.at("c").place.byte)), (Some("x"), text.find('|')));
     }
 
-    fn node<E: de::Error>(self, value: Value) -> Result<Node, E> {
-        self.spend(if let Value::Scalar { text, .. } = &value { text.len() } else { 0 })?;
-        Ok(Node::new(value, self.place))
+    #[test]
+    fn an_alias_takes_the_anchor_that_came_before_it() {
+        let tree = read("[&a 1, &b [*a], &a 2, *b]").unwrap();
+        assert_eq!(tree.nth(3).nth(0).text(), Some("1"));
     }
 
-    fn typed<E: de::Error>(self) -> Result<Node, E> {
-        self.node(Value::Scalar { text: String::new(), bare: true })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Shape<'_> {
-    type Value = Node;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-macro_rules! typed_scalars {
-    ($($visit:ident: $type:ty),*) => {
-        $(fn $visit<E: de::Error>(self, _: $type) -> Result<Node, E> {
-            self.typed()
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Shape<'_> {
-    type Value = Node;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value without a `!tag` (put a value that starts with `!` in quotes)")
-    }
-
-    typed_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
-        self.node(Value::Scalar { text: text.into(), bare: false })
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        self.node(Value::Null)
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
-        self.node(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = seq.next_element_seed(self.child(items.len()))? {
-            items.push(item);
-        }
-        self.node(Value::List(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let mut entries = Vec::new();
-        while let Some(key) = map.next_key::<String>()? {
-            self.spend(key.len())?;
-            let index = 2 * entries.len();
-            let node = map.next_value_seed(self.child(index + 1))?;
-            entries.push(Entry { key, place: self.place.child(index), node });
-        }
-        self.node(Value::Map(entries))
-    }
-}
-
-struct Spell<'a> {
-    node: &'a mut Node,
-    text: &'a str,
-}
-
-impl<'de> DeserializeSeed<'de> for Spell<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        match self.node.value {
-            Value::Null => deserializer.deserialize_any(IgnoredAny).map(drop),
-            Value::Scalar { .. } => deserializer.deserialize_str(self),
-            _ => deserializer.deserialize_any(self),
+    #[test]
+    fn what_cannot_be_a_tree_is_refused_at_its_line() {
+        let deep = format!("a:\n  {}", "[".repeat(1 << 20));
+        for (text, fact) in [
+            ("a: 1\nb: *absent", "unknown anchor"),
+            ("a: 1\nb: &b [*b]", "limit"),
+            ("a: 1\nb: !x y", "`!tag`"),
+            ("a: 1\nb: {{ id }}", "put the template in quotes"),
+            ("a: 1\nb: \u{1}", "control characters"),
+            ("a: 1\n--- b", "more than one document"),
+            (&deep, "limit"),
+        ] {
+            let why = read(text).unwrap_err();
+            assert!(why.starts_with("a.yaml:2:") && why.contains(fact), "{why}");
         }
     }
-}
 
-impl<'de> Visitor<'de> for Spell<'_> {
-    type Value = ();
+    proptest! {
+        #![proptest_config(crate::seeded(3000))]
 
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.node.type_name())
-    }
-
-    fn visit_str<E: de::Error>(self, spelling: &str) -> Result<(), E> {
-        if let Value::Scalar { text, bare } = &mut self.node.value {
-            // A scalar without escapes is a slice of the file, so the byte before it shows a quote.
-            let at = spelling.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
-            let unquoted = self.text.get(..at).is_some_and(|before| !before.ends_with(['"', '\'']));
-            *bare |= unquoted && spelling.starts_with("${");
-            *text = spelling.into();
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        if let Value::List(items) = &mut self.node.value {
-            for node in items {
-                seq.next_element_seed(Spell { node, text: self.text })?;
+        #[test]
+        fn fuzzed_text_is_a_tree_only_if_serde_yaml_reads_it(text in r#"(a|é|: |- |\n| |&a |\*a|[\[\]{},|>"'!#?\\]){0,16}"#) {
+            if read(&text).is_ok() {
+                prop_assert!(serde_yaml::from_str::<serde::de::IgnoredAny>(&text).is_ok());
             }
         }
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        if let Value::Map(entries) = &mut self.node.value {
-            for entry in entries {
-                map.next_key::<IgnoredAny>()?;
-                map.next_value_seed(Spell { node: &mut entry.node, text: self.text })?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Follows a route and fails at its end.
-struct Seek<'a>(&'a [usize]);
-
-impl<'de> DeserializeSeed<'de> for Seek<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Seek<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list or a map")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        let (index, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("found"))?;
-        for _ in 0..*index {
-            seq.next_element::<IgnoredAny>()?;
-        }
-        seq.next_element_seed(Seek(rest)).map(drop)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (index, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("found"))?;
-        for _ in 0..index / 2 {
-            map.next_entry::<IgnoredAny, IgnoredAny>()?;
-        }
-        if index % 2 == 0 {
-            return map.next_key_seed(Seek(rest)).map(drop);
-        }
-        map.next_key::<IgnoredAny>()?;
-        map.next_value_seed(Seek(rest))
     }
 }
