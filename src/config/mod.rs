@@ -52,3 +52,21 @@ impl Plan {
         load(&file, &Layers::default(), &checkers).unwrap().into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_has_a_line_of_its_own_and_a_semicolon_in_a_value_makes_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("pipeline.yaml");
+        std::fs::write(&file, "checkpoint:\n  deadline: a; b\n").unwrap();
+        let checkers = Checkers { script: |_| Ok(()), kafka_property: |_, _| Ok(()) };
+        let shown = load(&file, &Layers::default(), &checkers).err().unwrap().render(false);
+        for part in ["error: `a; b` is not a duration\n", "pipeline.yaml:2:13", "help: write one like 250ms"]
+        {
+            assert!(shown.contains(part), "{shown}");
+        }
+    }
+}

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::text::{read_text, suggest};
 use crate::model::json::{Doc, Kind, Value};
+use crate::model::mistake::Mistake;
 use crate::model::table::{MAX_TABLE_BYTES, Rows};
 
 const MAX_TITLE_ROWS: usize = 10;
 
 /// `key` is the column or field that rows are found by. Only a JSON map needs none.
-pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, String> {
+pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, Mistake> {
     let text = read_text(file, MAX_TABLE_BYTES as u64)?;
     let extension = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let mut rows = Rows::default();
@@ -20,21 +21,22 @@ pub fn read(file: &Path, key: Option<&str>) -> Result<Rows, String> {
         "jsonl" | "ndjson" => json_lines(&text, key, &mut rows),
         _ => Err("the name must end in .csv, .tsv, .json, .jsonl or .ndjson".into()),
     }
-    .map_err(|why| format!("{}: {why}", file.display()))?;
+    .map_err(|why| why.within(file.display()))?;
     Ok(rows)
 }
 
-fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), String> {
+fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), Mistake> {
     if rows.get_as_written(key).is_some_and(|earlier| **earlier != row) {
         return Err(format!(
             "the key `{}` appears twice, with different values",
             String::from_utf8_lossy(key)
-        ));
+        )
+        .into());
     }
-    rows.set(key, Some(Arc::new(row)))
+    Ok(rows.set(key, Some(Arc::new(row)))?)
 }
 
-fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), String> {
+fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), Mistake> {
     let key = key.ok_or("give `key:`, the field that rows are found by")?;
     let by_any_case = || {
         let names: Vec<_> = row.pairs().filter_map(|(name, _)| str::from_utf8(name.raw()).ok()).collect();
@@ -47,7 +49,7 @@ fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), St
 }
 
 /// The place of the name that is `key`, or else of the only one that differs from it just by case.
-fn column_of(key: &str, names: &[&str]) -> Result<usize, String> {
+fn column_of(key: &str, names: &[&str]) -> Result<usize, Mistake> {
     if let Some(exact) = names.iter().position(|name| *name == key) {
         return Ok(exact);
     }
@@ -55,40 +57,40 @@ fn column_of(key: &str, names: &[&str]) -> Result<usize, String> {
         (0..names.len()).filter(|at| names[*at].to_lowercase() == key.to_lowercase()).collect();
     match alike[..] {
         [only] => Ok(only),
-        [first, second, ..] => Err(format!(
-            "the columns `{}` and `{}` differ only by case, and `key: {key}` could be either; spell it as one of them",
+        [first, second, ..] => Err(Mistake::new(format!(
+            "the columns `{}` and `{}` differ only by case, and `key: {key}` could be either",
             names[first], names[second]
-        )),
-        [] => Err(format!(
-            "the first row, which must name the columns, has no `{key}`; {}",
-            suggest(key, names.iter().copied())
-        )),
+        ))
+        .hint("spell it as one of them")),
+        [] => Err(Mistake::new(format!("the first row, which must name the columns, has no `{key}`"))
+            .hint(suggest(key, names.iter().copied()))),
     }
 }
 
-fn json(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+fn json(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), Mistake> {
     let doc = Doc::parsed(text.as_bytes()).map_err(|error| format!("not JSON: {error}"))?;
     match doc.root().kind() {
         Kind::Map if key.is_none() => doc
             .root()
             .pairs()
             .try_for_each(|(key, row)| add(rows, &key.string().unwrap_or_default(), row.to_doc())),
-        Kind::Map => Err("a JSON map is found by its own keys; leave out `key:`".into()),
+        Kind::Map => Err(Mistake::new("a JSON map is found by its own keys").hint("leave out `key:`")),
         Kind::List => doc.root().items().zip(1..).try_for_each(|(row, number)| {
-            add_by_field(rows, key, row).map_err(|why| format!("item {number}: {why}"))
+            add_by_field(rows, key, row).map_err(|why| why.within(format!("item {number}")))
         }),
         _ => Err("expected a JSON list of rows, or a map from key to row".into()),
     }
 }
 
-fn json_lines(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+fn json_lines(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), Mistake> {
     text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).try_for_each(|(line, number)| {
-        let doc = Doc::parsed(line.as_bytes()).map_err(|error| format!("not JSON: {error}"));
-        doc.and_then(|doc| add_by_field(rows, key, doc.root())).map_err(|why| format!("line {number}: {why}"))
+        let doc = Doc::parsed(line.as_bytes()).map_err(|error| Mistake::new(format!("not JSON: {error}")));
+        doc.and_then(|doc| add_by_field(rows, key, doc.root()))
+            .map_err(|why| why.within(format!("line {number}")))
     })
 }
 
-fn csv(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
+fn csv(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), Mistake> {
     let key = key.ok_or("give `key:`, the column that rows are found by")?;
     // Excel may name the separator on a first line of its own; blanking it keeps the line numbers.
     let text = if text.starts_with("sep=") { &text[text.find('\n').unwrap_or(0)..] } else { text };
@@ -112,32 +114,34 @@ fn csv(text: &str, key: Option<&str>, rows: &mut Rows) -> Result<(), String> {
     };
     let separator = b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b',');
     let mut records = records(separator).skip(titles(separator).unwrap_or(0));
-    let header = records.next().ok_or("it is empty; the first row must name the columns")?;
+    let header =
+        records.next().ok_or(Mistake::new("it is empty").hint("the first row must name the columns"))?;
     let header = header.map_err(|error| error.to_string())?;
     let column = column_of(key, &header.iter().collect::<Vec<_>>())?;
     let repeated =
         |(index, name): &(usize, &str)| !name.is_empty() && header.iter().take(*index).any(|n| n == *name);
     if let Some((_, name)) = header.iter().enumerate().find(repeated) {
-        return Err(format!("two columns are named `{name}`"));
+        return Err(format!("two columns are named `{name}`").into());
     }
     for record in records {
         let record = record.map_err(|error| error.to_string())?;
         let line = record.position().map_or(0, csv::Position::line);
         csv_row(&header, &record, column)
             .and_then(|row| add(rows, record[column].as_bytes(), row))
-            .map_err(|why| format!("line {line}: {why}"))?;
+            .map_err(|why| why.within(format!("line {line}")))?;
     }
     Ok(())
 }
 
-fn csv_row(header: &csv::StringRecord, record: &csv::StringRecord, key: usize) -> Result<Doc, String> {
+fn csv_row(header: &csv::StringRecord, record: &csv::StringRecord, key: usize) -> Result<Doc, Mistake> {
     let named =
         header.iter().collect::<Vec<_>>().iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
     if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
-        return Err(format!("it has {} cells and the header names {named}; check its quotes", record.len()));
+        return Err(Mistake::new(format!("it has {} cells and the header names {named}", record.len()))
+            .hint("check its quotes"));
     }
     if record[key].is_empty() {
-        return Err(format!("its key, `{}`, is empty", &header[key]));
+        return Err(format!("its key, `{}`, is empty", &header[key]).into());
     }
     let mut row = Doc::default();
     let map = row.begin_map();

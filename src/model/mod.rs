@@ -8,6 +8,7 @@ pub mod effects;
 pub mod json;
 pub mod lookup;
 pub mod message;
+pub mod mistake;
 pub mod name;
 pub mod outbox;
 pub mod packed;

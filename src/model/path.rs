@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::json::{Doc, Value};
+use super::mistake::Mistake;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Step {
@@ -125,15 +126,15 @@ fn bracket(inside: &str) -> Result<(Step, &str), String> {
 }
 
 impl FromStr for Path {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         if text.contains("{{") {
-            return Err("this is a field's name, not a template; leave out the braces".into());
+            return Err(Mistake::new("this is a field's name, not a template").hint("leave out the braces"));
         }
         match Self::take(text.trim())? {
             (path, "") => Ok(path),
-            _ => Err(format!("`{text}` is not a field such as user.id, items[0] or ['odd name']")),
+            _ => Err(format!("`{text}` is not a field such as user.id, items[0] or ['odd name']").into()),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::mistake::Mistake;
 use super::path::Path;
 use super::record::Record;
 
@@ -107,13 +108,13 @@ impl Template {
 }
 
 /// Reads what stands between `{{` and `}}`, and gives back the text after it.
-fn hole(text: &str) -> Result<(Part, &str), String> {
+fn hole(text: &str) -> Result<(Part, &str), Mistake> {
     let text = text.trim_start();
     let (path, rest) = Path::take(text.strip_prefix('@').unwrap_or(text))?;
     let rest = rest.trim_start().strip_prefix("}}").ok_or(match rest.trim_start().chars().next() {
-        Some('|' | '(') => "templates have no filters or calls; compute the value in a lua stage",
-        Some(_) => "expected `}}` after the field; write a name with spaces as ['odd name']",
-        None => "a `{{` is not closed",
+        Some('|' | '(') => Mistake::new("templates have no filters or calls").hint("compute the value in a lua stage"),
+        Some(_) => Mistake::new("expected `}}` after the field").hint("write a name with spaces as ['odd name']"),
+        None => Mistake::new("a `{{` is not closed"),
     })?;
     if !text.starts_with('@') {
         return Ok((Part::Field(path), rest));
@@ -125,19 +126,16 @@ fn hole(text: &str) -> Result<(Part, &str), String> {
         "offset" => Part::Offset,
         "time" => Part::Time,
         other => Part::Header(other.strip_prefix("headers.").map(Box::from).ok_or_else(|| {
-            format!(
-                "`@{path}` is none of @key, @topic, @partition, @offset, @time and @headers.NAME; \
-                 for a field of that name write ['@{path}']"
-            )
+            Mistake::new(format!("`@{path}` is none of @key, @topic, @partition, @offset, @time and @headers.NAME")).hint(format!("for a field of that name write ['@{path}']"))
         })?),
     };
     Ok((part, rest))
 }
 
 impl FromStr for Template {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Mistake> {
         let mut parts = Vec::new();
         let mut rest = written;
         while let Some(at) = rest.find("{{") {
@@ -145,7 +143,7 @@ impl FromStr for Template {
             let inside = rest[at..].trim_start_matches('{');
             let text = &rest[..rest.len() - inside.len() - 2];
             parts.extend((!text.is_empty()).then(|| Part::Text(text.into())));
-            let (part, tail) = hole(inside).map_err(|why| format!("bad template: {why}"))?;
+            let (part, tail) = hole(inside).map_err(|why| why.within("bad template"))?;
             parts.push(part);
             rest = tail;
         }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::time::Duration;
+use super::mistake::Mistake;
 
 const TIME_UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
@@ -16,25 +17,25 @@ const SIZE_UNITS: [(&str, u64); 7] = [
 ];
 const CENTURY_MS: u64 = 36_525 * 86_400_000;
 
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, Mistake> {
     let ms = parse(text, &TIME_UNITS, "a duration", "250ms, 30s, 1h30m or 7d", "s")?;
     if ms > CENTURY_MS {
-        return Err(format!("`{text}` is longer than 100 years"));
+        return Err(format!("`{text}` is longer than 100 years").into());
     }
     Ok(Duration::from_millis(ms))
 }
 
-pub fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, Mistake> {
     let bytes = parse(text, &SIZE_UNITS, "a size", "512KiB, 64MiB or 1GiB", "MiB")?;
-    usize::try_from(bytes).map_err(|_| format!("`{text}` is too large"))
+    usize::try_from(bytes).map_err(|_| format!("`{text}` is too large").into())
 }
 
 /// Adds up terms of a number and a unit.
-fn parse(text: &str, units: &[(&str, u64)], what: &str, examples: &str, usual: &str) -> Result<u64, String> {
-    let invalid = || format!("`{text}` is not {what}; write one like {examples}");
+fn parse(text: &str, units: &[(&str, u64)], what: &str, examples: &str, usual: &str) -> Result<u64, Mistake> {
+    let invalid = || Mistake::new(format!("`{text}` is not {what}")).hint(format!("write one like {examples}"));
     let mut rest = text.trim();
     if rest.parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0) {
-        return Err(format!("`{rest}` is missing its unit; write {what} like {rest}{usual}"));
+        return Err(Mistake::new(format!("`{rest}` is missing its unit")).hint(format!("write {what} like {rest}{usual}")));
     }
     let mut total = 0.0;
     loop {
@@ -102,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_bare_number_is_told_that_its_unit_is_missing() {
-        assert!(parse_duration("30").unwrap_err().contains("missing its unit"));
+        assert!(parse_duration("30").unwrap_err().message.contains("missing its unit"));
     }
 
     proptest! {

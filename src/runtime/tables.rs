@@ -97,7 +97,7 @@ struct FileTable {
 impl FileTable {
     async fn read(&self) -> Result<Rows, String> {
         let (path, key) = (self.path.clone(), self.key.clone());
-        tokio::task::spawn_blocking(move || table_file::read(&path, key.as_deref()))
+        tokio::task::spawn_blocking(move || table_file::read(&path, key.as_deref()).map_err(String::from))
             .await
             .map_err(|ended| ended.to_string())?
     }

@@ -393,6 +393,7 @@ unsafe extern "C-unwind" fn timer<const SET: bool>(lua: *mut lua_State) -> c_int
                 EventTime::checked(lua_tonumber(lua, 3).ceil() as i64)
             }
             LUA_TSTRING => parse_duration(&String::from_utf8_lossy(string_at(lua, 3)))
+                .map_err(String::from)
                 .and_then(|delay| EventTime::checked(call.time.0 + millis(delay))),
             _ => Err("a timer's time is a number of ms, or a duration such as \"30s\"".into()),
         });

@@ -1,5 +1,7 @@
 //! The Redis commands that a `commands` sink may send: those that write one key.
 
+use crate::model::mistake::Mistake;
+
 /// A name, and what follows the key: `s` any word, `i` an integer, `f` a number. A final `*` allows
 /// any more words, a final `+` more pairs.
 const COMMANDS: &[(&str, &str)] = &[
@@ -82,10 +84,10 @@ pub enum Word<'a> {
 }
 
 /// Checks a command's name and the words after its key, and gives its name in capitals.
-pub fn check(name: &str, words: &[Word]) -> Result<&'static str, String> {
+pub fn check(name: &str, words: &[Word]) -> Result<&'static str, Mistake> {
     let Some((name, signature)) = COMMANDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
         let hint = crate::config::text::suggest(name, COMMANDS.iter().map(|(name, _)| *name));
-        return Err(format!("`{name}` is not a command that writes a single key; {hint}"));
+        return Err(Mistake::new(format!("`{name}` is not a command that writes a single key")).hint(hint));
     };
     let fixed = signature.trim_end_matches(['*', '+']);
     let spreads = words.contains(&Word::Spread);
@@ -95,15 +97,15 @@ pub fn check(name: &str, words: &[Word]) -> Result<&'static str, String> {
         _ => (!spreads && words.len() == fixed.len(), format!("exactly {}", fixed.len())),
     };
     if !fits {
-        return Err(format!("{name} has the wrong number of arguments; it takes one key, then {takes} more"));
+        return Err(Mistake::new(format!("{name} has the wrong number of arguments")).hint(format!("it takes one key, then {takes} more")));
     }
     for (word, kind) in words.iter().take_while(|word| **word != Word::Spread).zip(fixed.chars()) {
         match (word, kind) {
             (Word::Constant(text), 'i') if text.parse::<i64>().is_err() => {
-                return Err(format!("{name} takes an integer where `{text}` stands"));
+                return Err(format!("{name} takes an integer where `{text}` stands").into());
             }
             (Word::Constant(text), 'f') if text.parse::<f64>().is_err() => {
-                return Err(format!("{name} takes a number where `{text}` stands"));
+                return Err(format!("{name} takes a number where `{text}` stands").into());
             }
             _ => {}
         }

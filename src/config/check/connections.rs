@@ -5,6 +5,7 @@ use crate::config::text::read_text;
 use crate::config::spec::scalars::{File, Secret};
 use crate::config::spec::{Connections, Kafka, Tls};
 use crate::config::text::tree::Node;
+use crate::model::mistake::Mistake;
 
 /// The librdkafka properties that `etl` must control, and why.
 const RESERVED: [(&[&str], &str); 7] = [
@@ -37,7 +38,7 @@ impl Check<'_> {
         if kafka.bootstrap().split(',').any(|broker| broker.is_empty() || broker.contains('@')) {
             self.report.blame(
                 at.at("brokers"),
-                "this is not a broker's address; write it like localhost:9092, with any login under `sasl`",
+                Mistake::new("this is not a broker's address").hint("write it like localhost:9092, with any login under `sasl`"),
             );
         }
         self.tls(&kafka.tls, at.at("tls"));
@@ -49,13 +50,11 @@ impl Check<'_> {
             let reserved = RESERVED.iter().find(|(keys, _)| keys.contains(&key.as_str()));
             let is_timeout = key.ends_with("timeout.ms") || key.ends_with("block.ms");
             let checked = match reserved {
-                Some((_, why)) => Err(format!("the property `{key}` is refused; {why}")),
+                Some((_, why)) => Err(Mistake::new(format!("the property `{key}` is refused")).hint(*why)),
                 None if is_timeout && value.0.trim().parse::<f64>().is_ok_and(|ms| ms <= 0.0) => {
-                    Err(format!(
-                        "a `{key}` of zero or less is refused: it would fail at once, or wait forever; give it in ms"
-                    ))
+                    Err(Mistake::new(format!("a `{key}` of zero or less is refused: it would fail at once, or wait forever")).hint("give it in ms"))
                 }
-                None => (self.checkers.kafka_property)(key, &value.0),
+                None => (self.checkers.kafka_property)(key, &value.0).map_err(Mistake::new),
             };
             if let Err(why) = checked {
                 self.report.blame(at.at("properties").at(key), why);
@@ -66,7 +65,7 @@ impl Check<'_> {
     pub(super) fn redis(&mut self, connections: &mut Connections, at: &Node) {
         if connections.0.is_empty() {
             self.report
-                .blame(at, "one Redis connection is required; write `main: {url: redis://localhost:6379}`");
+                .blame(at, Mistake::new("one Redis connection is required").hint("write `main: {url: redis://localhost:6379}`"));
         }
         for (name, redis) in &mut connections.0 {
             let at = at.at(name);
@@ -104,7 +103,7 @@ impl Check<'_> {
             match file.map(|file| read_text(&file.0, 16 << 20)) {
                 Some(Ok(text)) if !text.contains("-----BEGIN ") => {
                     self.report
-                        .blame(at.at(key), "this file is not PEM; it must have a line like -----BEGIN ...");
+                        .blame(at.at(key), Mistake::new("this file is not PEM").hint("it must have a line like -----BEGIN ..."));
                 }
                 Some(Err(why)) => self.report.blame(at.at(key), why),
                 _ => {}

@@ -18,6 +18,7 @@ use super::spec::{OnLoss, Pipeline};
 use super::table_file;
 use super::text::{Report, suggest, tree};
 use crate::model::Name;
+use crate::model::mistake::Mistake;
 use crate::model::units::show_duration;
 
 /// The checks that need the libraries which `config` does not import.
@@ -90,12 +91,9 @@ impl Check<'_> {
                 return names().position(|known| known == &*name);
             }
             Some(name) if self.declared.contains(&*name) && !self.report.is_clean() => return None,
-            Some(name) => format!("no Redis connection is named `{name}`; {}", suggest(&name, names())),
+            Some(name) => Mistake::new(format!("no Redis connection is named `{name}`")).hint(suggest(&name, names())),
             None if self.connections.len() <= 1 => return Some(0).filter(|_| !self.connections.is_empty()),
-            None => format!(
-                "say which connection to use; add `redis:` with one of {}",
-                names().collect::<Vec<_>>().join(", ")
-            ),
+            None => Mistake::new("say which connection to use").hint(format!("add `redis:` with one of {}", names().collect::<Vec<_>>().join(", "))),
         };
         self.report.blame(at.at("redis"), problem);
         None
@@ -111,7 +109,7 @@ impl Check<'_> {
             [first, second, ..] => {
                 self.report.at(
                     &at.at(second).place,
-                    format!("`{first}` and `{second}` exclude each other; give one of {choices}"),
+                    Mistake::new(format!("`{first}` and `{second}` exclude each other")).hint(format!("give one of {choices}")),
                 );
             }
         }
@@ -135,7 +133,7 @@ impl Check<'_> {
                 }
                 None if key.is_some() => self
                     .report
-                    .blame(at.at("key"), "a topic's rows are found by their Kafka key; remove `key`"),
+                    .blame(at.at("key"), Mistake::new("a topic's rows are found by their Kafka key").hint("remove `key`")),
                 _ => {}
             }
         }
@@ -146,7 +144,7 @@ impl Check<'_> {
             let at = at.nth(index);
             for name in test.tables.keys().filter(|name| !spec.tables.contains_key(name)) {
                 let hint = suggest(name, spec.tables.keys().map(|name| name.as_str()));
-                self.report.blame(at.at("tables").at(name), format!("no table is named `{name}`; {hint}"));
+                self.report.blame(at.at("tables").at(name), Mistake::new(format!("no table is named `{name}`")).hint(hint));
             }
             for (index, step) in test.steps.iter().enumerate() {
                 let at = at.at("steps").nth(index);
@@ -154,13 +152,13 @@ impl Check<'_> {
                     self.exactly_one(at, &["send", "raw", "tombstone", "advance"]);
                 } else {
                     self.report
-                        .blame(at.at("tombstone"), "`tombstone` can only be true; otherwise leave it out");
+                        .blame(at.at("tombstone"), Mistake::new("`tombstone` can only be true").hint("otherwise leave it out"));
                 }
                 let sources = || spec.sources.iter().map(|source| source.name.as_str());
                 if let Some(name) = step.source.filter(|name| !sources().any(|known| known == &**name)) {
                     self.report.blame(
                         at.at("source"),
-                        format!("no source is named `{name}`; {}", suggest(&name, sources())),
+                        Mistake::new(format!("no source is named `{name}`")).hint(suggest(&name, sources())),
                     );
                 }
             }
@@ -187,13 +185,7 @@ impl Check<'_> {
             }
             let deadline = spec.checkpoint.deadline;
             if node.is_sink() && total > deadline.0 {
-                let message = format!(
-                    "the timeouts up to `{}` add up to {}, more than checkpoint.deadline ({deadline}); \
-                     raise the deadline, or lower one of: {}",
-                    node.name,
-                    show_duration(total),
-                    steps.join(" + ")
-                );
+                let message = Mistake::new(format!("the timeouts up to `{}` add up to {}, more than checkpoint.deadline ({deadline})", node.name, show_duration(total))).hint(format!("raise the deadline, or lower one of: {}", steps.join(" + ")));
                 self.report.blame(at.at("timeout"), message);
             }
             longest.push((total, steps));

@@ -6,6 +6,7 @@ use crate::config::plan::{CommandTemplate, Kind, Write};
 use crate::config::spec::scalars::Either;
 use crate::config::spec::{Argument, Sink, Ttl};
 use crate::config::text::tree::Node;
+use crate::model::mistake::Mistake;
 use crate::model::template::Template;
 
 impl Check<'_> {
@@ -34,7 +35,7 @@ impl Check<'_> {
             if hset.fields.as_ref().is_some_and(|fields| fields.is_empty()) {
                 self.report.blame(
                     at.at("hset").at("fields"),
-                    "`fields` is empty; leave it out to write every field",
+                    Mistake::new("`fields` is empty").hint("leave it out to write every field"),
                 );
             }
             Write::Hset(hset.clone())
@@ -52,7 +53,7 @@ impl Check<'_> {
 
     fn key(&mut self, key: &Template, at: &Node) {
         if key.prefix().starts_with("etl:") {
-            self.report.blame(at, "keys under `etl:` belong to etl itself; choose another prefix");
+            self.report.blame(at, Mistake::new("keys under `etl:` belong to etl itself").hint("choose another prefix"));
         }
     }
 
@@ -64,7 +65,7 @@ impl Check<'_> {
             _ => {
                 self.report.blame(
                     at,
-                    "a command starts with its name and its key; write it like [INCR, \"n:{{ id }}\"]",
+                    Mistake::new("a command starts with its name and its key").hint("write it like [INCR, \"n:{{ id }}\"]"),
                 );
                 return None;
             }

@@ -7,6 +7,7 @@ use crate::config::spec::{Lookup, Lua, Stage, Window};
 use crate::config::text::mask;
 use crate::config::text::tree::Node;
 use crate::model::json::Doc;
+use crate::model::mistake::Mistake;
 use crate::model::time::millis;
 
 /// A late record may update every window that it is in, all in one commit.
@@ -17,18 +18,18 @@ impl Check<'_> {
         self.exactly_one(at, &["lua", "lookup", "window"])?;
         let keyed = stage.key_by.is_some();
         let misplaced = [
-            ("key_by", keyed && stage.lookup.is_some(), "a lookup keeps no state, so it takes no `key_by`"),
-            ("time", stage.time.is_some() && stage.lookup.is_some(), "a lookup has no use for `time`"),
-            ("repartition", stage.repartition.is_some() && !keyed, "`repartition` needs `key_by`"),
+            ("key_by", keyed && stage.lookup.is_some(), "a lookup keeps no state, so it takes no `key_by`".into()),
+            ("time", stage.time.is_some() && stage.lookup.is_some(), "a lookup has no use for `time`".into()),
+            ("repartition", stage.repartition.is_some() && !keyed, "`repartition` needs `key_by`".into()),
             (
                 "state_ttl",
                 stage.state_ttl.is_some() && !(keyed && stage.lua.is_some()),
-                "`state_ttl` is for a `lua` stage with `key_by`",
+                "`state_ttl` is for a `lua` stage with `key_by`".into(),
             ),
             (
                 "window",
                 stage.window.is_some() && !keyed,
-                "a window needs `key_by`; for one window over everything, write key_by: all",
+                Mistake::new("a window needs `key_by`").hint("for one window over everything, write key_by: all"),
             ),
         ];
         for (key, _, why) in misplaced.into_iter().filter(|(_, wrong, _)| *wrong && !at.pruned) {
@@ -82,7 +83,7 @@ impl Check<'_> {
             Shape::Sliding { size, step } if size / step > MAX_OVERLAP => {
                 self.report.blame(
                     at.at("sliding"),
-                    format!("a record would be in over {MAX_OVERLAP} windows; take a longer `step`"),
+                    Mistake::new(format!("a record would be in over {MAX_OVERLAP} windows")).hint("take a longer `step`"),
                 );
             }
             Shape::Session { .. } if window.timezone.is_some() => {
@@ -100,7 +101,7 @@ impl Check<'_> {
                 {
                     self.report.blame(
                         at.at("aggregate").at(name),
-                        format!("every result already has `{name}`; choose another name"),
+                        Mistake::new(format!("every result already has `{name}`")).hint("choose another name"),
                     );
                 }
                 Fold::Builtin(fields.clone().into_iter().collect())
@@ -131,7 +132,7 @@ impl Check<'_> {
             let at = at.at("source");
             let (line, first) = self.report.position(&at.place);
             if first == Some('>') {
-                self.report.blame(at, "a folded `>` block joins Lua's lines, so a comment swallows the code after it; write `source: |`");
+                self.report.blame(at, Mistake::new("a folded `>` block joins Lua's lines, so a comment swallows the code after it").hint("write `source: |`"));
                 return None;
             }
             let padding = "\n".repeat(line - usize::from(first != Some('|')));

@@ -10,6 +10,7 @@ use crate::config::spec::scalars::{Either, OneOrMany, Period, Text};
 use crate::config::spec::{OnError, Pipeline, Stage};
 use crate::config::text::tree;
 use crate::model::Name;
+use crate::model::mistake::Mistake;
 
 /// The engine passes a record down the graph by recursion.
 const MAX_NODES: usize = 200;
@@ -49,7 +50,7 @@ impl Check<'_> {
             if !draft.is_sink && !edges.iter().flatten().any(|(read, _)| *read == index) {
                 self.report.blame(
                     draft.at.at("name"),
-                    format!("nothing reads `{0}`; add `from: {0}` to a stage or sink", draft.name),
+                    Mistake::new(format!("nothing reads `{0}`", draft.name)).hint(format!("add `from: {0}` to a stage or sink", draft.name)),
                 );
             }
         }
@@ -145,9 +146,7 @@ impl Check<'_> {
             }
             for topic in source.topic.as_slice() {
                 if let Some(first) = readers.insert(topic.0, source.name) {
-                    let message = format!(
-                        "the source `{first}` already reads `{topic}`; several stages can read one source with `from`"
-                    );
+                    let message = Mistake::new(format!("the source `{first}` already reads `{topic}`")).hint("several stages can read one source with `from`");
                     self.report.blame(draft.at.at("topic"), message);
                 }
             }
@@ -157,7 +156,7 @@ impl Check<'_> {
             if drafts[..index].iter().any(|earlier| earlier.name == draft.name) {
                 self.report.blame(
                     draft.at.at("name"),
-                    format!("the name `{}` is used twice; names are unique in the file", draft.name),
+                    Mistake::new(format!("the name `{}` is used twice", draft.name)).hint("names are unique in the file"),
                 );
                 usable = false;
             }
@@ -187,16 +186,14 @@ impl Check<'_> {
             let found = drafts.iter().position(|draft| &*draft.name == name);
             let problem = match found.map(|found| (found, &drafts[found])) {
                 None if self.declared.contains(name) && !self.report.is_clean() => return None,
-                None => format!("no source or stage is named `{name}`; {}", suggest(name, readable())),
-                Some((_, read)) if read.is_sink => format!("`{name}` is a sink, and has no output"),
-                Some(_) if draft.from[..index].contains(label) => format!("`{label}` is listed twice"),
+                None => Mistake::new(format!("no source or stage is named `{name}`")).hint(suggest(name, readable())),
+                Some((_, read)) if read.is_sink => format!("`{name}` is a sink, and has no output").into(),
+                Some(_) if draft.from[..index].contains(label) => format!("`{label}` is listed twice").into(),
                 Some((found, read)) => match (&read.kind, output) {
                     (_, "") | (None | Some(Kind::Lua { .. }), _) | (Some(Kind::Window(_)), "late") => {
                         return Some((found, Name::new(output)));
                     }
-                    _ => format!(
-                        "`{name}` has no output `{output}`; only a lua stage names outputs, and a window has `late`"
-                    ),
+                    _ => Mistake::new(format!("`{name}` has no output `{output}`")).hint("only a lua stage names outputs, and a window has `late`"),
                 },
             };
             self.report.blame(at.nth(index), problem);
@@ -253,7 +250,7 @@ impl Check<'_> {
                     let hint = suggest(label, inputs.iter().map(|input| input.label.as_str()));
                     self.report.blame(
                         at.at("key_by").at(label),
-                        format!("`{label}` is not in this stage's `from`; {hint}"),
+                        Mistake::new(format!("`{label}` is not in this stage's `from`")).hint(hint),
                     );
                 }
             }
@@ -263,7 +260,7 @@ impl Check<'_> {
         let keeps_key = inputs.iter().all(|input| input.key_by.as_ref().is_some_and(|key| key.is_only_key()));
         let needed = stage.repartition.unwrap_or(!(one_origin && keeps_key));
         if !needed && upstream(inputs, nodes, |node| !node.topics().is_empty()).len() > 1 {
-            self.report.blame(at.at("repartition"), "inputs from different sources never meet in one task without a re-key; remove `repartition: false`");
+            self.report.blame(at.at("repartition"), Mistake::new("inputs from different sources never meet in one task without a re-key").hint("remove `repartition: false`"));
         }
         let rekey = needed.then(|| Name::new(&format!("{pipeline}-{}-rekey", stage.name)));
         Some(Keying { clock: stage.time.unwrap_or_default(), rekey })

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 
 use super::scalars::{Secret, scalar};
+use crate::model::mistake::Mistake;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
@@ -52,12 +53,16 @@ pub struct RedisUrl {
 
 // No error quotes the URL, since it may hold a password.
 impl FromStr for RedisUrl {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        const FORMS: &str = "this is not a Redis URL; write redis://host:6379/0, rediss://host:6379, \
-                             redis-cluster://a:6379,b:6379 or redis-sentinel://a:26379,b:26379/service";
-        let (scheme, rest) = text.trim().split_once("://").ok_or(FORMS)?;
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        let malformed = || {
+            Mistake::new("this is not a Redis URL").hint(
+                "write redis://host:6379/0, rediss://host:6379, \
+                             redis-cluster://a:6379,b:6379 or redis-sentinel://a:26379,b:26379/service",
+            )
+        };
+        let (scheme, rest) = text.trim().split_once("://").ok_or_else(malformed)?;
         let (user, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (scheme, kind) = scheme.split_once('-').unwrap_or((scheme, ""));
@@ -67,21 +72,19 @@ impl FromStr for RedisUrl {
             ("redis" | "rediss", "sentinel") => {
                 let (service, database) = path.split_once('/').unwrap_or((path, ""));
                 if service.is_empty() {
-                    return Err(
-                        "the service's name is missing; write redis-sentinel://a:26379/mymaster".into()
-                    );
+                    return Err(Mistake::new("the service's name is missing")
+                        .hint("write redis-sentinel://a:26379/mymaster"));
                 }
                 (Deployment::Sentinel { service: service.into() }, 26379, database)
             }
-            _ => return Err(FORMS.into()),
+            _ => return Err(malformed()),
         };
         let addresses: Option<Vec<_>> =
             hosts.split(',').map(|host| Address::parse(host.trim(), port)).collect();
-        let addresses = addresses.ok_or(FORMS)?;
+        let addresses = addresses.ok_or_else(malformed)?;
         if addresses.len() > 1 && deployment == Deployment::Standalone {
-            return Err(
-                "redis:// takes one server; for several, use redis-cluster:// or redis-sentinel://".into()
-            );
+            return Err(Mistake::new("redis:// takes one server")
+                .hint("for several, use redis-cluster:// or redis-sentinel://"));
         }
         let database = if database.is_empty() { Ok(0) } else { database.parse() };
         let database = database.map_err(|_| "the URL must end in a database number, or in nothing")?;

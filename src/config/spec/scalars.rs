@@ -16,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::config::text::typed;
 use crate::model::json::Doc;
+use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
 use crate::model::{Name, time, units};
@@ -23,7 +24,7 @@ use crate::model::{Name, time, units};
 /// Reads a scalar through `FromStr`.
 pub struct Parse<T>(pub &'static str, pub PhantomData<T>);
 
-impl<T: FromStr<Err = String>> Visitor<'_> for Parse<T> {
+impl<T: FromStr<Err = Mistake>> Visitor<'_> for Parse<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -31,7 +32,7 @@ impl<T: FromStr<Err = String>> Visitor<'_> for Parse<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        text.parse().map_err(E::custom)
+        text.parse().map_err(typed::refuse)
     }
 }
 
@@ -82,10 +83,10 @@ macro_rules! newtype {
         pub struct $name(pub $inner);
 
         impl FromStr for $name {
-            type Err = String;
+            type Err = Mistake;
 
-            fn from_str(text: &str) -> Result<Self, String> {
-                let read: fn(&str) -> Result<$inner, String> = $read;
+            fn from_str(text: &str) -> Result<Self, Mistake> {
+                let read: fn(&str) -> Result<$inner, Mistake> = $read;
                 read(text).map(Self)
             }
         }
@@ -99,8 +100,10 @@ macro_rules! newtype {
     };
 }
 
-fn positive(text: &str) -> Result<Duration, String> {
-    let refused = |what| format!("{what} is refused: every wait has a deadline; write a duration like 5s");
+fn positive(text: &str) -> Result<Duration, Mistake> {
+    let refused = |what| {
+        Mistake::new(format!("{what} is refused: every wait has a deadline")).hint("write a duration like 5s")
+    };
     match text.trim().to_lowercase().as_str() {
         "forever" | "never" | "infinite" | "inf" | "none" | "off" | "-1" => Err(refused("\"forever\"")),
         "0" => Err(refused("zero")),
@@ -145,7 +148,7 @@ newtype!(
     /// A point in time, in ms.
     #[derive(Copy)]
     Instant(i64),
-    |text| time::parse(text, None),
+    |text| Ok(time::parse(text, None)?),
     |ms| time::show(*ms)
 );
 newtype!(
@@ -161,7 +164,7 @@ newtype!(
     |text| Ok(text.into()),
     String::clone
 );
-newtype!(Zone(TimeZone), time::zone, |zone| zone.iana_name().unwrap_or("UTC").into());
+newtype!(Zone(TimeZone), |text| Ok(time::zone(text)?), |zone| zone.iana_name().unwrap_or("UTC").into());
 newtype!(
     /// A path, already resolved against the file that gave it.
     File(PathBuf),
@@ -171,7 +174,7 @@ newtype!(
 newtype!(
     /// Any value.
     Json(Doc),
-    |text| Doc::parsed(text.as_bytes()).map_err(|error| error.to_string()),
+    |text| Doc::parsed(text.as_bytes()).map_err(|error| error.to_string().into()),
     |doc| String::from_utf8_lossy(doc.text()).into()
 );
 newtype!(
@@ -185,7 +188,10 @@ newtype!(
     #[derive(Copy)]
     Listen(SocketAddr),
     |text| {
-        text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| format!("`{text}` is not an address to listen on; write it like 127.0.0.1:9600, or 0.0.0.0:9600 for every interface"))
+        text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
+            Mistake::new(format!("`{text}` is not an address to listen on"))
+                .hint("write it like 127.0.0.1:9600, or 0.0.0.0:9600 for every interface")
+        })
     },
     SocketAddr::to_string
 );
@@ -196,18 +202,19 @@ impl Period {
     }
 }
 
-fn identifier(text: &str, what: &str, marks: &str, longest: usize) -> Result<Name, String> {
+fn identifier(text: &str, what: &str, marks: &str, longest: usize) -> Result<Name, Mistake> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || marks.contains(c);
     if (1..=longest).contains(&text.len()) && text.chars().all(allowed) {
         return Ok(Name::new(text));
     }
-    Err(format!("`{text}` cannot be {what}; use 1 to {longest} letters, digits and any of `{marks}`"))
+    Err(Mistake::new(format!("`{text}` cannot be {what}"))
+        .hint(format!("use 1 to {longest} letters, digits and any of `{marks}`")))
 }
 
 impl FromStr for Name {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         identifier(text, "a name", "_-", 100)
     }
 }

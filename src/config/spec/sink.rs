@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::on_error::OnError;
 use super::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
+use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
 use crate::model::{Name, units};
@@ -101,9 +102,9 @@ pub enum Ttl {
 }
 
 impl FromStr for Ttl {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         if text == "never" {
             return Ok(Self::Never);
         }
@@ -112,7 +113,8 @@ impl FromStr for Ttl {
         }
         match units::parse_duration(text)? {
             ttl if ttl.is_zero() || ttl.subsec_millis() != 0 => {
-                Err("a TTL is a whole number of seconds, from 1s; for a key that stays, write never".into())
+                Err(Mistake::new("a TTL is a whole number of seconds, from 1s")
+                    .hint("for a key that stays, write never"))
             }
             ttl => Ok(Self::Seconds(ttl.as_secs() as i64)),
         }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::on_error::OnError;
 use super::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
+use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::{Name, time};
 
@@ -105,16 +106,15 @@ pub enum Start {
 }
 
 impl FromStr for Start {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         match text {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
             _ => time::parse(text, None).map(|ms| Self::At(ms.max(0))).map_err(|_| {
-                format!(
-                    "`{text}` is not a position; write earliest, latest or a time like 2025-01-31T09:30:00Z"
-                )
+                Mistake::new(format!("`{text}` is not a position"))
+                    .hint("write earliest, latest or a time like 2025-01-31T09:30:00Z")
             }),
         }
     }

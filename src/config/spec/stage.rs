@@ -11,6 +11,7 @@ use super::on_error::OnError;
 use super::scalars::{Count, Either, File, Json, OneOrMany, Period, Size, Span, Text, Zone, scalar};
 use crate::config::text::suggest;
 use crate::model::Name;
+use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
 
@@ -231,19 +232,23 @@ pub struct Aggregate {
 }
 
 impl FromStr for Aggregate {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         let (name, field) =
             text.trim().strip_suffix(')').and_then(|call| call.split_once('(')).unwrap_or((text, ""));
         let name = name.trim();
         let known = FUNCTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         let (_, function) = *known.ok_or_else(|| {
-            format!("`{name}` is not an aggregate; {}", suggest(name, FUNCTIONS.map(|(name, _)| name)))
+            Mistake::new(format!("`{name}` is not an aggregate"))
+                .hint(suggest(name, FUNCTIONS.map(|(name, _)| name)))
         })?;
         let field = match (function, field.trim()) {
             (Function::Count, "" | "*") => ".",
-            (_, "") => return Err(format!("`{name}` needs a field; write it like {name}(amount)")),
+            (_, "") => {
+                return Err(Mistake::new(format!("`{name}` needs a field"))
+                    .hint(format!("write it like {name}(amount)")));
+            }
             (_, field) => field,
         };
         Ok(Self { function, field: field.parse()? })

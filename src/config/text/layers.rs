@@ -10,6 +10,7 @@ use super::problem::Report;
 use super::suggest::suggest;
 use super::tree::{Entry, Node, Place, Value};
 use super::{mask, yaml};
+use crate::model::mistake::Mistake;
 use crate::model::secrets::STARS;
 
 const MAX_FILE: u64 = 4 << 20;
@@ -58,14 +59,13 @@ fn read_file(file: &Path, report: &mut Report) -> Option<Node> {
             report.at_byte(
                 layer,
                 0,
-                format!("{} is empty", file.display()),
-                Some("`etl init` writes a starter file"),
+                Mistake::new(format!("{} is empty", file.display())).hint("`etl init` writes a starter file"),
             );
             None
         }
         Ok(text) => yaml::parse(&text, layer, report),
         Err(why) => {
-            report.at_byte(layer, 0, why, None);
+            report.at_byte(layer, 0, why);
             None
         }
     }
@@ -126,7 +126,10 @@ fn set(
     let layer = report.add_layer(name.into(), format!("{target}={shown}"), None);
     let place = Place { layer, byte: 0 };
     if path.is_empty() {
-        return report.at(&place, "this is not an assignment; write it like --set checkpoint.deadline=1m");
+        return report.at(
+            &place,
+            Mistake::new("this is not an assignment").hint("write it like --set checkpoint.deadline=1m"),
+        );
     }
     // Only a list or a map is read as YAML, so that a password or a template needs no quoting.
     let structured = value.starts_with(['[', '{']) && !value.starts_with("{{") && !mask::is_secret_key(path);
@@ -151,7 +154,7 @@ fn descend<'a>(
     path: &str,
     place: &Place,
     keys: &SpecialKeys,
-) -> Result<&'a mut Node, String> {
+) -> Result<&'a mut Node, Mistake> {
     // Variable names have neither case nor dashes.
     let same =
         |known: &str, step: &str| known.replace('-', "_").eq_ignore_ascii_case(&step.replace('-', "_"));
@@ -167,8 +170,10 @@ fn descend<'a>(
                 let index = names().position(|name| name == Some(step));
                 let index =
                     index.or_else(|| names().position(|name| name.is_some_and(|name| same(name, step))));
-                let missing =
-                    || format!("nothing here is named `{step}`; {}", suggest(step, names().flatten()));
+                let missing = || {
+                    Mistake::new(format!("nothing here is named `{step}`"))
+                        .hint(suggest(step, names().flatten()))
+                };
                 let index = index.ok_or_else(missing)?;
                 &mut items[index]
             }
@@ -182,7 +187,7 @@ fn descend<'a>(
                 });
                 &mut entries[index].node
             }
-            _ => return Err(format!("`{step}` cannot be set here")),
+            _ => return Err(format!("`{step}` cannot be set here").into()),
         };
     }
     Ok(node)

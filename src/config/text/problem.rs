@@ -7,6 +7,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::mask;
 use super::tree::{Node, Place};
+use crate::model::mistake::Mistake;
 use crate::model::secrets::Secrets;
 
 /// One text that values come from: a file, a variable or a `--set`.
@@ -19,8 +20,7 @@ struct Layer {
 struct Problem {
     layer: usize,
     byte: usize,
-    message: String,
-    hint: Option<String>,
+    mistake: Mistake,
 }
 
 #[derive(Default)]
@@ -67,17 +67,17 @@ impl Report {
         (before.matches('\n').count() + 1, rest.chars().next())
     }
 
-    /// A message's part after its first `; ` is shown as the hint.
-    pub fn at(&mut self, place: &Place, message: impl Into<String>) {
-        let message = self.secrets.hide(&message.into());
-        let (message, hint) = message.split_once("; ").map_or((&*message, None), |(a, b)| (a, Some(b)));
-        self.at_byte(place.layer, self.byte(place), message.into(), hint);
+    pub fn at(&mut self, place: &Place, mistake: impl Into<Mistake>) {
+        let Mistake { message, hint } = mistake.into();
+        let hide = |text: String| self.secrets.hide(&text);
+        let mistake = Mistake { message: hide(message), hint: hint.map(hide) };
+        self.at_byte(place.layer, self.byte(place), mistake);
     }
 
     /// Reports a problem with a node, unless it may only follow from one already reported there.
-    pub fn blame(&mut self, node: &Node, message: impl Into<String>) {
+    pub fn blame(&mut self, node: &Node, mistake: impl Into<Mistake>) {
         if !node.pruned {
-            self.at(&node.place, message);
+            self.at(&node.place, mistake);
         }
     }
 
@@ -85,22 +85,16 @@ impl Report {
         let mut lines = self.layers[layer].text.split_inclusive('\n');
         let before: usize = lines.by_ref().take(line.saturating_sub(1)).map(str::len).sum();
         let indent = lines.next().map_or(0, |line| line.trim_end().len() - line.trim().len());
-        self.at_byte(layer, before + indent, message, None);
+        self.at_byte(layer, before + indent, Mistake::new(message));
     }
 
-    pub fn at_byte(&mut self, layer: usize, byte: usize, message: String, hint: Option<&str>) {
+    pub fn at_byte(&mut self, layer: usize, byte: usize, mut mistake: Mistake) {
+        mistake.message = mask::message(&mistake.message);
         // An anchor that is used twice would be reported twice.
-        if !self
-            .problems
-            .iter()
-            .any(|old| (old.layer, old.byte, &old.message) == (layer, byte, &mask::message(&message)))
-        {
-            self.problems.push(Problem {
-                layer,
-                byte,
-                message: mask::message(&message),
-                hint: hint.map(String::from),
-            });
+        let is_same =
+            |old: &Problem| (old.layer, old.byte, &old.mistake.message) == (layer, byte, &mistake.message);
+        if !self.problems.iter().any(is_same) {
+            self.problems.push(Problem { layer, byte, mistake });
         }
     }
 
@@ -120,12 +114,12 @@ impl Problems {
         let show = |problem: &Problem| {
             let layer = &self.0.layers[problem.layer];
             let mut group =
-                annotate_snippets::Group::with_title(Level::ERROR.primary_title(&problem.message));
+                annotate_snippets::Group::with_title(Level::ERROR.primary_title(&problem.mistake.message));
             if !layer.text.is_empty() {
                 let span = AnnotationKind::Primary.span(token(&layer.text, problem.byte));
                 group = group.element(Snippet::source(&layer.text).path(&layer.name).annotation(span));
             }
-            let hint = problem.hint.as_ref().map(|hint| Level::HELP.message(hint));
+            let hint = problem.mistake.hint.as_ref().map(|hint| Level::HELP.message(hint));
             renderer.render(&[group.elements(hint)])
         };
         self.0.problems.iter().map(show).collect::<Vec<_>>().join("\n\n")
@@ -138,8 +132,7 @@ impl fmt::Display for Problems {
         for (index, problem) in self.0.problems.iter().enumerate() {
             let layer = &self.0.layers[problem.layer];
             let line = layer.text.bytes().take(problem.byte).filter(|byte| *byte == b'\n').count() + 1;
-            write!(f, "{}{}:{line}: {}", if index > 0 { " | " } else { "" }, layer.name, problem.message)?;
-            problem.hint.iter().try_for_each(|hint| write!(f, "; {hint}"))?;
+            write!(f, "{}{}:{line}: {}", if index > 0 { " | " } else { "" }, layer.name, problem.mistake)?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use super::problem::Report;
 use super::suggest::suggest;
 use super::tree::{Entry, Node, Place, Value};
 use crate::model::json::{Doc, Kind};
+use crate::model::mistake::Mistake;
 
 /// Newtype names that ask for a path resolved against its file, and for any value as JSON text.
 pub const PATH: &str = "$path";
@@ -24,7 +25,7 @@ pub fn parse<T: DeserializeOwned>(tree: &mut Node, report: &mut Report) -> Optio
             Err(fault) => fault,
         };
         if !fault.already_reported {
-            report.at(&fault.place.unwrap_or_default(), fault.message);
+            report.at(&fault.place.unwrap_or_default(), fault.mistake);
         }
         if fault.route.is_empty() {
             break;
@@ -35,10 +36,18 @@ pub fn parse<T: DeserializeOwned>(tree: &mut Node, report: &mut Report) -> Optio
     None
 }
 
+/// Takes a mistake through serde, whose `invalid_value` has room for both of its parts.
+pub fn refuse<E: de::Error>(mistake: Mistake) -> E {
+    match &mistake.hint {
+        Some(hint) => E::invalid_value(de::Unexpected::Other(&mistake.message), &hint.as_str()),
+        None => E::custom(mistake.message),
+    }
+}
+
 #[derive(Debug, Default, thiserror::Error)]
-#[error("{message}")]
+#[error("{mistake}")]
 struct Fault {
-    message: String,
+    mistake: Mistake,
     place: Option<Place>,
     /// The way from the failing node up to the root.
     route: Vec<usize>,
@@ -46,9 +55,15 @@ struct Fault {
     already_reported: bool,
 }
 
+impl Fault {
+    fn new(mistake: Mistake) -> Self {
+        Self { mistake, ..Self::default() }
+    }
+}
+
 impl de::Error for Fault {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self { message: message.to_string(), ..Self::default() }
+        Self::new(Mistake::new(message.to_string()))
     }
 
     // The value is left out of the message: it may be a secret.
@@ -62,18 +77,29 @@ impl de::Error for Fault {
         Self::custom(format!("expected {expected}, found {found}"))
     }
 
+    fn invalid_value(found: de::Unexpected, expected: &dyn de::Expected) -> Self {
+        match found {
+            de::Unexpected::Other(message) => Self::new(Mistake::new(message).hint(expected.to_string())),
+            _ => Self::invalid_type(found, expected),
+        }
+    }
+
     fn unknown_variant(found: &str, choices: &'static [&'static str]) -> Self {
-        Self::custom(format!("`{found}` is not a choice here; {}", suggest(found, choices.iter().copied())))
+        Self::new(
+            Mistake::new(format!("`{found}` is not a choice here"))
+                .hint(suggest(found, choices.iter().copied())),
+        )
     }
 
     fn unknown_field(found: &str, keys: &'static [&'static str]) -> Self {
         // What follows the colon may be a secret.
         if let Some((key, _)) = found.split_once([':', '=']) {
-            return Self::custom(format!(
-                "the key `{key}` runs into its value; write a colon and a space after it"
-            ));
+            return Self::new(
+                Mistake::new(format!("the key `{key}` runs into its value"))
+                    .hint("write a colon and a space after it"),
+            );
         }
-        Self::custom(format!("unknown key `{found}`; {}", suggest(found, keys.iter().copied())))
+        Self::new(Mistake::new(format!("unknown key `{found}`")).hint(suggest(found, keys.iter().copied())))
     }
 
     fn missing_field(key: &'static str) -> Self {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::keys::SpecialKeys;
 use super::problem::Report;
 use super::tree::{Node, Value};
+use crate::model::mistake::Mistake;
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -48,7 +49,7 @@ fn expand_node(node: &mut Node, key: &str, keys: &SpecialKeys, lookup: Lookup, r
 }
 
 /// Also gives the parts of the result that variables filled. What a variable holds is never expanded again.
-fn expand(text: &str, lookup: Lookup) -> Result<(String, Vec<Range<usize>>), String> {
+fn expand(text: &str, lookup: Lookup) -> Result<(String, Vec<Range<usize>>), Mistake> {
     let (mut out, mut filled) = (String::new(), Vec::new());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -57,7 +58,8 @@ fn expand(text: &str, lookup: Lookup) -> Result<(String, Vec<Range<usize>>), Str
             rest = after;
             continue;
         }
-        let end = closing_brace(after).ok_or("a `${` is not closed; write `$${` for those two characters")?;
+        let end = closing_brace(after)
+            .ok_or(Mistake::new("a `${` is not closed").hint("write `$${` for those two characters"))?;
         let start = out.len() + before.len();
         out.extend([before, &variable(&after[..end], lookup)?]);
         filled.push(start..out.len());
@@ -75,7 +77,7 @@ fn closing_brace(text: &str) -> Option<usize> {
     .filter(|_| depth < 0)
 }
 
-fn variable(inside: &str, lookup: Lookup) -> Result<String, String> {
+fn variable(inside: &str, lookup: Lookup) -> Result<String, Mistake> {
     let end = inside.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(inside.len());
     let (name, form) = inside.split_at(end);
     let value = lookup(name);
@@ -84,11 +86,15 @@ fn variable(inside: &str, lookup: Lookup) -> Result<String, String> {
     match form.split_at_checked(2) {
         _ if name.is_empty() => Err("a variable's name is missing after `${`".into()),
         _ if form.is_empty() => value.ok_or_else(|| {
-            format!("the variable {name} is not set; set it, or give a default: ${{{name}:-default}}")
+            Mistake::new(format!("the variable {name} is not set"))
+                .hint(format!("set it, or give a default: ${{{name}:-default}}"))
         }),
         Some((":-", default)) => filled.map_or_else(|| Ok(expand(default, lookup)?.0), Ok),
-        Some((":?", message)) => filled.ok_or_else(|| format!("the variable {name} is not set: {message}")),
-        _ => Err("this variable is malformed; write ${NAME}, ${NAME:-default} or ${NAME:?message}".into()),
+        Some((":?", message)) => {
+            filled.ok_or_else(|| format!("the variable {name} is not set: {message}").into())
+        }
+        _ => Err(Mistake::new("this variable is malformed")
+            .hint("write ${NAME}, ${NAME:-default} or ${NAME:?message}")),
     }
 }
 
@@ -96,7 +102,9 @@ fn variable(inside: &str, lookup: Lookup) -> Result<String, String> {
 mod tests {
     use proptest::prelude::*;
 
-    fn expand(text: &str) -> Result<String, String> {
+    use super::Mistake;
+
+    fn expand(text: &str) -> Result<String, Mistake> {
         super::expand(text, &|name| match name {
             "A" => Some("${B}".into()),
             "EMPTY" => Some(String::new()),
@@ -111,7 +119,7 @@ mod tests {
             expand("a$b ${A} $${A} ${B:-x${A}} ${EMPTY:-y}${EMPTY}").unwrap(),
             "a$b ${B} ${A} x${B} y"
         );
-        assert_eq!(expand("${B:?ask ops}").unwrap_err(), "the variable B is not set: ask ops");
+        assert_eq!(expand("${B:?ask ops}").unwrap_err().message, "the variable B is not set: ask ops");
     }
 
     proptest! {

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::libyaml::{Event, Kind, Parser, SyntaxError};
 use super::problem::Report;
 use super::tree::{Entry, Node, Place, Value};
+use crate::model::mistake::Mistake;
 
 /// What a file may grow to once its aliases are expanded.
 const MAX_EXPANDED: usize = 16 << 20;
@@ -29,11 +30,11 @@ pub fn parse(text: &str, layer: usize, report: &mut Report) -> Option<Node> {
             Some(node)
         }
         Err(SyntaxError { message, byte }) => {
+            let hint = syntax_hint(text, byte).map(String::from);
             report.at_byte(
                 layer,
                 byte,
-                format!("this is not valid YAML: {message}"),
-                syntax_hint(text, byte),
+                Mistake { message: format!("this is not valid YAML: {message}"), hint },
             );
             None
         }
@@ -202,7 +203,10 @@ fn resolve(node: &mut Node, report: &mut Report) {
             for mut entry in std::mem::take(entries) {
                 resolve(&mut entry.node, report);
                 if !seen.insert(entry.key.clone()) {
-                    report.at(&entry.place, format!("duplicate key `{}`; keep one of them", entry.key));
+                    report.at(
+                        &entry.place,
+                        Mistake::new(format!("duplicate key `{}`", entry.key)).hint("keep one of them"),
+                    );
                 } else if entry.key != "<<" {
                     entries.push(entry);
                 } else if let Value::List(maps) = entry.node.value {
