@@ -2,16 +2,22 @@
 //!
 //! It is one test binary, so that it links once and all of its tests share one Kafka broker.
 
+mod bounds;
 mod chaos;
 mod deployments;
+mod exit_remedies;
 mod incidents;
 mod keyed;
+mod layering;
 mod limits;
 mod main_job;
 mod manual;
 mod offline;
 mod operating;
+mod ordinary_input;
 mod page;
+mod stall_remedies;
 mod stalls;
 mod stored;
 pub mod support;
+mod under_stress;

@@ -7,7 +7,8 @@ use super::pipeline::PipelineArgs;
 use super::{confirm, counted, run};
 use crate::config::Plan;
 use crate::config::plan::SinkPlan;
-use crate::model::dead_letter::{DeadLetter, Entry};
+use crate::model::dead_letter::{DeadLetter, Entry, Resume};
+use crate::model::secrets::Secrets;
 use crate::model::{Name, time};
 
 use crate::runtime::admin::{Admin, Replayer};
@@ -84,7 +85,7 @@ async fn list(chosen: &Chosen, json: bool, limit: usize) -> anyhow::Result<()> {
     let show = |entry: Entry| {
         if chosen.has(&entry) && shown < limit {
             shown += 1;
-            written = writeln!(std::io::stdout(), "{}", line(&entry, json));
+            written = writeln!(std::io::stdout(), "{}", line(&entry, json, &plan.secrets));
         }
         written.is_ok() && shown < limit
     };
@@ -95,14 +96,18 @@ async fn list(chosen: &Chosen, json: bool, limit: usize) -> anyhow::Result<()> {
     Ok(written?)
 }
 
-fn line((id, letter): &Entry, json: bool) -> String {
+fn line((id, letter): &Entry, json: bool, secrets: &Secrets) -> String {
     let at = id.split('-').next().and_then(|ms| ms.parse().ok()).map(time::show).unwrap_or_default();
     let DeadLetter { stage, error, origin, payload, resume, .. } = match letter {
         Ok(letter) => letter,
         Err(why) if json => return serde_json::json!({ "id": id, "at": at, "error": format!("this entry is unreadable: {why}") }).to_string(),
         Err(why) => return format!("{at}  entry {id} is unreadable: {why}"),
     };
-    let payload = String::from_utf8_lossy(payload);
+    let mut payload = String::from_utf8_lossy(payload);
+    // A rejected write was rendered from the config, where any other payload came from a topic.
+    if matches!(resume, Resume::Command | Resume::Message { .. }) {
+        payload = secrets.hide(&payload).into();
+    }
     if json {
         let (topic, partition, offset, kind) =
             (origin.task.topic, origin.task.partition, origin.offset, resume.kind());
@@ -162,7 +167,11 @@ async fn ask_for_replay(plan: &Plan, file: &str) -> anyhow::Result<(usize, Optio
                     letter.stage, letter.task.topic
                 ))
             }
-            Err(why) => orphan = Some(format!("the entry {id} is unreadable: {why}. To drop it, run `etl dead-letters purge {file} --id {id}`")),
+            Err(why) => {
+                orphan = Some(format!(
+                    "the entry {id} is unreadable: {why}. To drop it, run `etl dead-letters purge {file} --id {id}`"
+                ))
+            }
         }
         true
     };
@@ -180,7 +189,6 @@ async fn ask_for_replay(plan: &Plan, file: &str) -> anyhow::Result<(usize, Optio
 }
 
 fn overwriting_sinks(plan: &Plan, stages: &BTreeSet<Name>) -> BTreeSet<Name> {
-    
     let reached = stages
         .iter()
         .filter_map(|stage| plan.find(stage))

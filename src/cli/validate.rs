@@ -4,8 +4,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-
-
 use super::pipeline::{LayerArgs, offline_pulse};
 use super::{Explained, show_problems};
 use crate::config::Plan;
@@ -39,7 +37,8 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         };
         let file = file.display();
         plan.warnings.iter().for_each(|warning| eprintln!("warning: {file}: {warning}"));
-        let shown = if args.print { format!("---\n# {file}\n{}", plan.printed) } else { format!("{file}: ok\n") };
+        let shown =
+            if args.print { format!("---\n# {file}\n{}", plan.printed) } else { format!("{file}: ok\n") };
         std::io::stdout().write_all(shown.as_bytes())?;
     }
     if is_valid { Ok(()) } else { Err(Explained(Exit::Config).into()) }
@@ -51,5 +50,3 @@ pub fn load_and_start(layers: &LayerArgs, file: &Path) -> Option<Arc<Plan>> {
     let started = offline::setup(&plan, &offline_pulse(&plan), |_| Some(Default::default()));
     started.inspect_err(|why| eprintln!("error: {}: {why}", file.display())).ok().map(|_| plan)
 }
-
-

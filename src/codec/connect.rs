@@ -33,7 +33,9 @@ fn logical(schema: Value) -> Option<Logical> {
         b"org.apache.kafka.connect.data.Time" | b"io.debezium.time.Time" => Logical::TimeOfDay(MILLISECOND),
         b"io.debezium.time.MicroTime" => Logical::TimeOfDay(MICROSECOND),
         b"io.debezium.time.NanoTime" => Logical::TimeOfDay(1),
-        b"org.apache.kafka.connect.data.Timestamp" | b"io.debezium.time.Timestamp" => Logical::Timestamp(MILLISECOND),
+        b"org.apache.kafka.connect.data.Timestamp" | b"io.debezium.time.Timestamp" => {
+            Logical::Timestamp(MILLISECOND)
+        }
         b"io.debezium.time.MicroTimestamp" => Logical::Timestamp(MICROSECOND),
         b"io.debezium.time.NanoTimestamp" => Logical::Timestamp(1),
         _ => return None,
@@ -75,7 +77,9 @@ fn copy(value: Value, schema: Option<Value>, out: &mut Doc) -> Result<(), String
             let time = Offset::UTC.to_datetime(instant(count, unit)?).time();
             out.string(time.to_string().as_bytes());
         }
-        (_, Some(Logical::Timestamp(unit)), Some(count)) => out.string(instant(count, unit)?.to_string().as_bytes()),
+        (_, Some(Logical::Timestamp(unit)), Some(count)) => {
+            out.string(instant(count, unit)?.to_string().as_bytes())
+        }
         _ => out.value(value),
     }
     Ok(())
@@ -107,9 +111,11 @@ fn instant(count: i64, unit: i128) -> Result<Timestamp, String> {
 fn decimal(value: Value, schema: Value, out: &mut Doc) -> Result<(), String> {
     let scale = schema.get(b"parameters").and_then(|parameters| parameters.get(b"scale"));
     let scale = scale.and_then(|scale| str::from_utf8(scale.raw()).ok()?.parse::<i64>().ok());
-    let scale = scale.filter(|scale| scale.unsigned_abs() <= MAX_SCALE).ok_or("its decimal has no usable scale")?;
+    let scale =
+        scale.filter(|scale| scale.unsigned_abs() <= MAX_SCALE).ok_or("its decimal has no usable scale")?;
     let bytes = STANDARD.decode(value.string().unwrap_or_default()).ok();
-    let bytes = bytes.filter(|bytes| bytes.len() <= MAX_DECIMAL_BYTES).ok_or("it is not a decimal in base64")?;
+    let bytes =
+        bytes.filter(|bytes| bytes.len() <= MAX_DECIMAL_BYTES).ok_or("it is not a decimal in base64")?;
     let digits = BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), scale).with_scale(scale.max(0));
     out.value(Doc::parsed(digits.to_plain_string().as_bytes()).map_err(|error| error.to_string())?.root());
     Ok(())

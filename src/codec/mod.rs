@@ -46,8 +46,12 @@ pub struct Decoder {
 
 impl Decoder {
     /// For the rows of a topic table, whose size the table itself limits.
-    pub const TABLE: Self =
-        Self { format: Format::Json, framing: Framing::None, envelope: Envelope::None, max_bytes: usize::MAX };
+    pub const TABLE: Self = Self {
+        format: Format::Json,
+        framing: Framing::None,
+        envelope: Envelope::None,
+        max_bytes: usize::MAX,
+    };
 
     #[inline]
     pub fn of(source: &Source) -> Self {
@@ -107,9 +111,12 @@ impl Decoder {
         match self.format {
             Format::Json | Format::JsonLines => json::decode(body.bytes, doc)?,
             #[cfg(test)]
-            Format::Labelled => doc.wrap(&String::from_utf8_lossy(body.schema.as_deref().unwrap_or_default()), body.bytes),
+            Format::Labelled => {
+                doc.wrap(&String::from_utf8_lossy(body.schema.as_deref().unwrap_or_default()), body.bytes)
+            }
             Format::Text => {
-                let text = str::from_utf8(body.bytes).map_err(|error| format!("not text: {error}; set `format: bytes`"))?;
+                let text = str::from_utf8(body.bytes)
+                    .map_err(|error| format!("not text: {error}; set `format: bytes`"))?;
                 doc.wrap("value", text.trim_start_matches('\u{feff}').as_bytes());
             }
             Format::Bytes => doc.wrap("value", body.bytes),

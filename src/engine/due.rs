@@ -167,7 +167,8 @@ impl Engine {
 
     fn note_firing(&mut self, id: NodeId, key: Key, timer: Option<Key>, time: EventTime, clock: EventTime) {
         let (count, repeats) = self.firing.as_ref().map_or((0, 0), |firing| (firing.count, firing.repeats));
-        let sets_another = self.slots[id].outcome.timers.iter().any(|(_, when)| when.is_some_and(|when| when <= clock));
+        let sets_another =
+            self.slots[id].outcome.timers.iter().any(|(_, when)| when.is_some_and(|when| when <= clock));
         let (count, repeats) = (count + 1, repeats + u64::from(sets_another));
         self.firing_runs += u64::from(count == 1);
         let (run, stage) = (self.firing_runs, self.setup.plan.nodes[id].name);

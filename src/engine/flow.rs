@@ -135,7 +135,9 @@ impl Engine {
             (Function::Process(doc), Err(error)) => {
                 error.message.extend(doc.root().describe_wrapping().map(|wrapping| format!(" ({wrapping})")));
             }
-            (Function::Process(_), Ok(())) if slot.outcome.records().is_empty() => slot.counts.drop(Dropped::Filtered),
+            (Function::Process(_), Ok(())) if slot.outcome.records().is_empty() => {
+                slot.counts.drop(Dropped::Filtered)
+            }
             // Lua has read these as floats.
             (Function::Process(doc), Ok(())) if doc.has_long_decimals() => {
                 slot.outcome.records_mut().iter_mut().for_each(|record| record.doc.restore_digits(doc));
@@ -260,7 +262,13 @@ impl Engine {
 
     /// Applies the stage's `on_error`.
     #[cold]
-    pub(super) fn fail(&mut self, setup: &Setup, id: NodeId, error: impl Into<RecordError>, failed: impl FnOnce() -> Failed) {
+    pub(super) fn fail(
+        &mut self,
+        setup: &Setup,
+        id: NodeId,
+        error: impl Into<RecordError>,
+        failed: impl FnOnce() -> Failed,
+    ) {
         let RecordError { message: error, is_key_full } = error.into();
         let (node, slot) = (&setup.plan.nodes[id], &mut self.slots[id]);
         match node.on_error {
@@ -281,7 +289,10 @@ impl Engine {
     }
 
     pub(super) fn check_streak(&mut self, stage: Name, count: usize) {
-        if count >= self.setup.plan.spec.dead_letters.max_consecutive.0 && self.stop.is_none() && self.stops_at_streaks {
+        if count >= self.setup.plan.spec.dead_letters.max_consecutive.0
+            && self.stop.is_none()
+            && self.stops_at_streaks
+        {
             self.stop = Some(Stop::Streak { stage, count });
         }
     }

@@ -103,7 +103,9 @@ impl Cache {
         let found = match found {
             Found::Refused(_) | Found::TooLarge(_) => return,
             Found::Text(text) => Found::Text(copy(text)),
-            Found::Hash(fields) => Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect()),
+            Found::Hash(fields) => {
+                Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect())
+            }
             other => other.clone(),
         };
         let size = found.bytes() + query.key().len();

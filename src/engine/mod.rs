@@ -36,7 +36,6 @@ pub use crate::codec::{Schema, SchemaId};
 use crate::codec::Schemas;
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId, UnknownTopic};
-use crate::model::writes::{KAFKA, Part, Writes};
 use crate::model::checkpoint::Changes;
 use crate::model::counts::{Counts, Held};
 use crate::model::dead_letter::{Extent, Failed};
@@ -44,6 +43,7 @@ use crate::model::effects::Effects;
 use crate::model::json::Doc;
 use crate::model::record::Fetched;
 use crate::model::wire::Unreadable;
+use crate::model::writes::{KAFKA, Part, Writes};
 use crate::model::{EventTime, Name, NextOffset, Origin, TaskId, WallTime};
 use script::{Outcome, Script};
 
@@ -63,7 +63,14 @@ pub struct Setup {
 impl Setup {
     pub fn new(plan: Arc<Plan>, scripts: Vec<Option<Box<dyn Script>>>, stopwatch: fn() -> u64) -> Rc<Self> {
         let caches = plan.nodes.iter().map(|_| RefCell::default()).collect();
-        Rc::new(Self { plan, scripts, caches, schemas: RefCell::default(), spare_docs: RefCell::default(), stopwatch })
+        Rc::new(Self {
+            plan,
+            scripts,
+            caches,
+            schemas: RefCell::default(),
+            spare_docs: RefCell::default(),
+            stopwatch,
+        })
     }
 }
 
@@ -146,7 +153,12 @@ pub struct Engine {
 
 impl Engine {
     /// Stored state goes in through [`Self::restore`].
-    pub fn new(setup: Rc<Setup>, task: TaskId, partitions: &Partitions, now: WallTime) -> Result<Self, UnknownTopic> {
+    pub fn new(
+        setup: Rc<Setup>,
+        task: TaskId,
+        partitions: &Partitions,
+        now: WallTime,
+    ) -> Result<Self, UnknownTopic> {
         let plan = &setup.plan;
         let entry = plan.entry(task.topic)?;
         let local = plan.local_nodes(entry);
@@ -176,7 +188,8 @@ impl Engine {
                 plan.needs_watermark(*id),
             );
             slots[*id].state = State::Remote(sender.into());
-            slots[*id].part = effects.place_of(Part { target: KAFKA, writes: Writes::Rekey(Default::default()) });
+            slots[*id].part =
+                effects.place_of(Part { target: KAFKA, writes: Writes::Rekey(Default::default()) });
         }
         let input = match plan.nodes[entry].source() {
             Some(source) => Input::Source(watermark::PartitionClock::new(source, now)),
@@ -295,7 +308,8 @@ impl Engine {
     /// About how much state all records sent to re-keyed stages could make before a watermark frees it.
     #[inline]
     pub fn sent_weight(&self) -> usize {
-        let weight = |id: &NodeId| if let State::Remote(sender) = &self.slots[*id].state { sender.weight } else { 0 };
+        let weight =
+            |id: &NodeId| if let State::Remote(sender) = &self.slots[*id].state { sender.weight } else { 0 };
         self.remote.iter().map(weight).sum()
     }
 

@@ -13,8 +13,8 @@ use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId};
 use crate::model::dead_letter::Failed;
 use crate::model::json::Doc;
-use crate::model::outbox::OUTDATED;
 use crate::model::lookup::{Found, Query};
+use crate::model::outbox::OUTDATED;
 use crate::model::record::Record;
 use crate::model::{EventTime, Meta};
 

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::commands::Author;
-use crate::model::message::Message;
 use crate::model::json::Doc;
+use crate::model::message::Message;
 use crate::model::outbox::{EPOCHS_KEPT, Epoch, Tag};
 use crate::model::record::{Fetched, Headers};
 use crate::model::rekey::{Header, Items, Run};

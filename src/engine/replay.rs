@@ -35,7 +35,12 @@ impl Engine {
     }
 
     /// Gives `None` if the letter does not fit the node.
-    fn resume_letter(&mut self, setup: &Setup, id: NodeId, letter: &DeadLetter) -> Option<Result<(), SchemaId>> {
+    fn resume_letter(
+        &mut self,
+        setup: &Setup,
+        id: NodeId,
+        letter: &DeadLetter,
+    ) -> Option<Result<(), SchemaId>> {
         let node = &setup.plan.nodes[id];
         let failed = || Failed {
             origin: letter.origin,
@@ -48,8 +53,13 @@ impl Engine {
             (Resume::Source { key, tombstone, timestamp, headers, extent }, Kind::Source(_)) => {
                 let value = (!tombstone).then_some(&letter.payload[..]);
                 let offset = letter.origin.offset?;
-                let fetched =
-                    Fetched { offset, timestamp: *timestamp, key: key.as_deref(), value, headers: headers.clone() };
+                let fetched = Fetched {
+                    offset,
+                    timestamp: *timestamp,
+                    key: key.as_deref(),
+                    value,
+                    headers: headers.clone(),
+                };
                 return Some(self.read_source(setup, &fetched, *extent));
             }
             (Resume::Record { from, meta, has_stage_key }, _) if is_json => {

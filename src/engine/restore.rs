@@ -1,8 +1,8 @@
 //! Puts a task's stored state back into a new engine.
 
 use super::{Engine, Input, State};
-use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
 use crate::config::plan::NodeId;
+use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
 use crate::model::{EventTime, NextOffset, wire};
 
 impl Engine {
@@ -22,10 +22,12 @@ impl Engine {
             Some(State::Window(windows)) => windows.read(rest, reader),
             _ => {
                 let stage = String::from_utf8_lossy(stage);
-                self.warnings.add(("unused state", self.entry), || format!(
-                    "Redis still holds state for `{stage}`, which is no longer a keyed stage there; \
+                self.warnings.add(("unused state", self.entry), || {
+                    format!(
+                        "Redis still holds state for `{stage}`, which is no longer a keyed stage there; \
                      `etl reset --stage {stage}` frees it"
-                ));
+                    )
+                });
                 Ok(())
             }
         }

@@ -30,7 +30,12 @@ impl Engine {
     /// `extent` is how much of the original value `fetched` holds, which in a replay may be a part.
     /// An error names the schema that is needed first, and nothing has been done.
     #[inline]
-    pub(super) fn read_source(&mut self, setup: &Setup, fetched: &Fetched, extent: Extent) -> Result<(), SchemaId> {
+    pub(super) fn read_source(
+        &mut self,
+        setup: &Setup,
+        fetched: &Fetched,
+        extent: Extent,
+    ) -> Result<(), SchemaId> {
         let Some(source) = setup.plan.nodes[self.entry].source() else { return Ok(()) };
         let (reading, mut doc) = (Reading { setup, source, fetched }, std::mem::take(&mut self.scratch));
         let read = match (fetched.value, extent) {
@@ -40,7 +45,9 @@ impl Engine {
                 Err(Unopened::Bad(why)) => Err(why),
                 Err(Unopened::Lacks(id)) => return Err(id),
             },
-            (Some(line), Extent::Line) => self.read_body(reading, &Body { bytes: line, schema: None }, &mut doc),
+            (Some(line), Extent::Line) => {
+                self.read_body(reading, &Body { bytes: line, schema: None }, &mut doc)
+            }
             (Some(item), Extent::Item) => match doc.parse_stored(item) {
                 Ok(()) => self.send_on(reading, &doc, false),
                 Err(error) => Err(format!("not JSON: {error}")),
@@ -55,10 +62,14 @@ impl Engine {
 
     #[inline]
     fn read_value(&mut self, reading: Reading, body: &Body, doc: &mut Doc) -> Result<(), String> {
-        let Some(lines) = Decoder::of(reading.source).lines(body.bytes) else { return self.read_body(reading, body, doc) };
+        let Some(lines) = Decoder::of(reading.source).lines(body.bytes) else {
+            return self.read_body(reading, body, doc);
+        };
         check_count(lines.clone().count())?;
         for line in lines {
-            if let Err(error) = self.read_body(reading, &Body { bytes: line, schema: body.schema.clone() }, doc) {
+            if let Err(error) =
+                self.read_body(reading, &Body { bytes: line, schema: body.schema.clone() }, doc)
+            {
                 self.fail_part(reading, error, Extent::Line, line);
             }
         }
@@ -102,7 +113,9 @@ impl Engine {
         let task = self.task;
         self.slots[self.entry].counts.input += 1;
         self.charge(self.entry);
-        self.fail(reading.setup, self.entry, error, || Failed::source_part(task, reading.fetched, extent, part));
+        self.fail(reading.setup, self.entry, error, || {
+            Failed::source_part(task, reading.fetched, extent, part)
+        });
     }
 
     /// Gives a record its time, and passes it to the source's readers.
@@ -118,7 +131,11 @@ impl Engine {
             deletion,
         };
         if let (Input::Source(clock), false) = (&mut self.input, deletion) {
-            clock.observe(time, fetched.timestamp.map_or(self.now, WallTime), fetched.offset < self.position.0);
+            clock.observe(
+                time,
+                fetched.timestamp.map_or(self.now, WallTime),
+                fetched.offset < self.position.0,
+            );
         }
         let slot = &mut self.slots[self.entry];
         slot.counts.input += 1;
@@ -135,7 +152,8 @@ impl Engine {
         let ms = match (spec, doc) {
             (Some(spec @ EventTimeSpec { field: Some(field), .. }), Some(doc)) => {
                 let value = field.require(doc).map_err(|why| format!("no event time: {why}"))?;
-                let read = event_time::read(value, spec).map_err(|why| format!("the event time in `{field}`: {why}"))?;
+                let read = event_time::read(value, spec)
+                    .map_err(|why| format!("the event time in `{field}`: {why}"))?;
                 if let Some(unit) = read.doubtful_unit {
                     self.warnings.add(("time", self.entry), || {
                         format!(

@@ -37,7 +37,9 @@ pub fn serve(listen: Option<SocketAddr>, status: Arc<Status>) -> io::Result<Sock
         let _entered = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?
     };
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(connections::serve(listener, routes(status))))?;
+    std::thread::Builder::new()
+        .name("http".into())
+        .spawn(move || runtime.block_on(connections::serve(listener, routes(status))))?;
     Ok(address)
 }
 

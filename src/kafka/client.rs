@@ -94,8 +94,7 @@ pub struct Health {
 
 impl Health {
     pub fn new(spec: &spec::Kafka) -> Arc<Self> {
-        let (what, limit) =
-            (spec.label().into(), Limit::new(spec.timeout.0, "kafka.timeout"));
+        let (what, limit) = (spec.label().into(), Limit::new(spec.timeout.0, "kafka.timeout"));
         Arc::new(Self { what, limit, cause: Mutex::default(), refusal: watch::Sender::default() })
     }
 

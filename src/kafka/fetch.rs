@@ -148,8 +148,6 @@ unsafe extern "C" fn on_ready(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
     unsafe { &*wake.cast::<Notify>() }.notify_one();
 }
 
-
-
 pub struct Reader {
     fetcher: Arc<Fetcher>,
     consumer: Client,
@@ -254,7 +252,6 @@ impl Records for Reader {
 }
 
 impl Reader {
-
     fn release(&mut self) {
         for message in self.batch.drain(..) {
             // SAFETY: each message came from the queue, and is destroyed once.

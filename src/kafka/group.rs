@@ -194,7 +194,11 @@ impl Kafka {
     }
 
     /// The offsets of these partitions, in their order.
-    pub async fn group_offsets(&self, wait: &Wait, tasks: Vec<TaskId>) -> Result<Vec<Option<GroupOffset>>, Trouble> {
+    pub async fn group_offsets(
+        &self,
+        wait: &Wait,
+        tasks: Vec<TaskId>,
+    ) -> Result<Vec<Option<GroupOffset>>, Trouble> {
         let (consumer, own_mark) = (self.consumer.clone(), self.mark.clone());
         let ask = move |timeout| {
             let mut list = TopicPartitionList::new();
@@ -225,7 +229,8 @@ impl Kafka {
     /// The other pipeline that reads these partitions of one topic through this group, if one does. Where
     /// two have begun together, the lowest partition decides, so that both come to the same verdict.
     pub async fn other_pipeline(&self, wait: &Wait, tasks: Vec<TaskId>) -> Result<Option<String>, Trouble> {
-        let mut writers = self.group_offsets(wait, tasks).await?.into_iter().flatten().map(|offset| offset.writer);
+        let mut writers =
+            self.group_offsets(wait, tasks).await?.into_iter().flatten().map(|offset| offset.writer);
         match writers.find(|writer| *writer != Writer::OtherTool) {
             Some(Writer::OtherPipeline(name)) => Ok(Some(name)),
             _ => Ok(None),
@@ -270,6 +275,7 @@ fn metadata(list: &TopicPartitionList, index: usize) -> String {
         if item.metadata.is_null() {
             return String::new();
         }
-        String::from_utf8_lossy(std::slice::from_raw_parts(item.metadata.cast::<u8>(), item.metadata_size)).into()
+        String::from_utf8_lossy(std::slice::from_raw_parts(item.metadata.cast::<u8>(), item.metadata_size))
+            .into()
     }
 }

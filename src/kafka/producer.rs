@@ -49,7 +49,8 @@ impl Limits {
         let max_bytes = settings.get("max.message.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
         let is_compacted = settings.get("cleanup.policy").map(|policy| policy.contains("compact"));
         // Compression can add a little. Powers of two let topics share a client.
-        let batch_bytes = max_bytes.map_or(CAUTIOUS_BATCH, |max| 1 << (max / 8 * 7).clamp(BATCH_BOUNDS.0, BATCH_BOUNDS.1).ilog2());
+        let batch_bytes = max_bytes
+            .map_or(CAUTIOUS_BATCH, |max| 1 << (max / 8 * 7).clamp(BATCH_BOUNDS.0, BATCH_BOUNDS.1).ilog2());
         Self {
             asked: Instant::now(),
             max_bytes,
@@ -61,7 +62,9 @@ impl Limits {
     }
 
     fn might_refuse(&self, record: &Unsent) -> bool {
-        record.was_refused || record.bytes() > self.takes_bytes || record.message.key.is_none() && !self.takes_keyless
+        record.was_refused
+            || record.bytes() > self.takes_bytes
+            || record.message.key.is_none() && !self.takes_keyless
     }
 }
 
@@ -77,7 +80,9 @@ impl Unsent<'_> {
     fn bytes(&self) -> usize {
         let Message { key, value, headers, topic, .. } = &*self.message;
         let headers = headers.iter().map(|(name, value)| 10 + name.len() + value.len());
-        OVERHEAD + topic.len() + [key, value].into_iter().flatten().map(Vec::len).chain(headers).sum::<usize>()
+        OVERHEAD
+            + topic.len()
+            + [key, value].into_iter().flatten().map(Vec::len).chain(headers).sum::<usize>()
     }
 
     fn is_rekey(&self) -> bool {
@@ -93,7 +98,8 @@ fn halve_first(unsent: &mut VecDeque<Unsent>) -> bool {
     let (author, topic, partition) = (*author, *topic, *partition);
     unsent.pop_front();
     for value in halves.into_iter().rev() {
-        let half = Message { author, topic, partition, key: None, value: Some(value), headers: Default::default() };
+        let half =
+            Message { author, topic, partition, key: None, value: Some(value), headers: Default::default() };
         unsent.push_front(Unsent { place, message: Cow::Owned(half), was_refused: false });
     }
     true
@@ -119,16 +125,34 @@ struct Job<'a> {
 impl Producer {
     pub fn new(kafka: &Arc<Kafka>, status: &Arc<Status>) -> Self {
         let clients = Clients::new(&kafka.spec);
-        Self { kafka: kafka.clone(), status: status.clone(), clients, limits: Mutex::default(), asking: Default::default() }
+        Self {
+            kafka: kafka.clone(),
+            status: status.clone(),
+            clients,
+            limits: Mutex::default(),
+            asking: Default::default(),
+        }
     }
 
     /// Gives the places and errors of the records that Kafka will never take. No re-key record is among them.
-    pub async fn send(&self, wait: &Wait, limit: Limit, from: (TaskId, Tag), messages: &[Message]) -> Rejections {
+    pub async fn send(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        from: (TaskId, Tag),
+        messages: &[Message],
+    ) -> Rejections {
         let mut by_topic: BTreeMap<Name, VecDeque<Unsent>> = BTreeMap::new();
         for (place, message) in messages.iter().enumerate() {
-            by_topic.entry(message.topic).or_default().push_back(Unsent { place, message: Cow::Borrowed(message), was_refused: false });
+            by_topic.entry(message.topic).or_default().push_back(Unsent {
+                place,
+                message: Cow::Borrowed(message),
+                was_refused: false,
+            });
         }
-        let jobs = by_topic.into_iter().map(|(topic, unsent)| self.finish(wait, limit, Job { topic, from, unsent, rejected: Vec::new() }));
+        let jobs = by_topic.into_iter().map(|(topic, unsent)| {
+            self.finish(wait, limit, Job { topic, from, unsent, rejected: Vec::new() })
+        });
         let mut rejected = futures_util::future::join_all(jobs).await.concat();
         rejected.sort();
         rejected
@@ -145,7 +169,9 @@ impl Producer {
     }
 
     async fn limits(&self, wait: &Wait, limit: Limit, topic: Name) -> Result<Limits, Trouble> {
-        let known = || self.limits.lock().get(&topic).copied().filter(|limits| limits.asked.elapsed() < ASK_AGAIN_AFTER);
+        let known = || {
+            self.limits.lock().get(&topic).copied().filter(|limits| limits.asked.elapsed() < ASK_AGAIN_AFTER)
+        };
         if let Some(limits) = known() {
             return Ok(limits);
         }
@@ -154,7 +180,8 @@ impl Producer {
         if let Some(limits) = known() {
             return Ok(limits);
         }
-        let limits = Limits::new(&wait.within(&health.what, limit, self.kafka.topic_settings(wait, topic)).await??);
+        let limits =
+            Limits::new(&wait.within(&health.what, limit, self.kafka.topic_settings(wait, topic)).await??);
         self.limits.lock().insert(topic, limits);
         Ok(limits)
     }
@@ -166,12 +193,18 @@ impl Producer {
     /// Sends the records up to the first that might be refused, or else that one alone.
     async fn send_some(&self, wait: &Wait, limit: Limit, job: &mut Job<'_>) -> Result<(), Trouble> {
         let limits = self.limits(wait, limit, job.topic).await?;
-        while limits.max_bytes.is_some_and(|max| job.unsent[0].bytes() > max) && halve_first(&mut job.unsent) {}
+        while limits.max_bytes.is_some_and(|max| job.unsent[0].bytes() > max) && halve_first(&mut job.unsent)
+        {
+        }
         let safe = job.unsent.iter().take_while(|record| !limits.might_refuse(record)).count();
         let (task, tag) = job.from;
         let id = |record: &Unsent| format!("{task}/{}/{}/{}", tag.epoch.0, tag.sequence, record.place);
-        let chosen: Vec<_> =
-            job.unsent.iter().take(safe.max(1)).map(|record| (&*record.message, (!record.is_rekey()).then(|| id(record)))).collect();
+        let chosen: Vec<_> = job
+            .unsent
+            .iter()
+            .take(safe.max(1))
+            .map(|record| (&*record.message, (!record.is_rekey()).then(|| id(record))))
+            .collect();
         if safe == 0 {
             let round = self.clients.send(wait, limit, Batching::Alone, &chosen).await?;
             self.after_one(job, limits, &round)
@@ -204,15 +237,26 @@ impl Producer {
             ""
         };
         if record.is_rekey() {
-            let trouble = self.clients.health.trouble(format!("a record of {} bytes is refused: {code}{hint}", record.bytes()));
-            return if TOO_LARGE.contains(code) && halve_first(&mut job.unsent) { Ok(()) } else { Err(trouble) };
+            let trouble = self
+                .clients
+                .health
+                .trouble(format!("a record of {} bytes is refused: {code}{hint}", record.bytes()));
+            return if TOO_LARGE.contains(code) && halve_first(&mut job.unsent) {
+                Ok(())
+            } else {
+                Err(trouble)
+            };
         }
         // Once the broker has confirmed that the topic is compacted, the other records without a key need no trial.
-        let (place, rejects_keyless) = (record.place, is_keyless && limits.is_compacted && INVALID.contains(code));
+        let (place, rejects_keyless) =
+            (record.place, is_keyless && limits.is_compacted && INVALID.contains(code));
         job.unsent.retain(|record| {
             let is_rejected = record.place == place || rejects_keyless && record.message.key.is_none();
             if is_rejected {
-                job.rejected.push((record.place, format!("Kafka will not take this record for {topic}: {code}{hint}")));
+                job.rejected.push((
+                    record.place,
+                    format!("Kafka will not take this record for {topic}: {code}{hint}"),
+                ));
             }
             !is_rejected
         });
@@ -228,7 +272,9 @@ impl Producer {
             place >= round.taken || round.failed.contains_key(&place)
         });
         let topic = job.topic;
-        if round.failed.values().any(|code| *code == Code::PurgeInflight) && job.unsent.iter().any(|record| !record.is_rekey()) {
+        if round.failed.values().any(|code| *code == Code::PurgeInflight)
+            && job.unsent.iter().any(|record| !record.is_rekey())
+        {
             let text = format!(
                 "kafka refused a batch while records for {topic} were on their way, so some may be written twice; readers can tell them by their etl-id header"
             );
@@ -243,8 +289,14 @@ impl Producer {
                 Ok(())
             }
             Some(code) => {
-                let batch_bytes = if TOO_LARGE.contains(code) { (limits.batch_bytes / 2).max(BATCH_BOUNDS.0) } else { limits.batch_bytes };
-                self.learn(topic, |known| *known = Limits { batch_bytes, takes_bytes: batch_bytes, takes_keyless: false, ..limits });
+                let batch_bytes = if TOO_LARGE.contains(code) {
+                    (limits.batch_bytes / 2).max(BATCH_BOUNDS.0)
+                } else {
+                    limits.batch_bytes
+                };
+                self.learn(topic, |known| {
+                    *known = Limits { batch_bytes, takes_bytes: batch_bytes, takes_keyless: false, ..limits }
+                });
                 Ok(())
             }
         }

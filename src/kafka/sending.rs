@@ -126,11 +126,17 @@ impl Clients {
         messages: &[(&Message, Option<String>)],
     ) -> Result<Round, Trouble> {
         let Some((first, id)) = messages.first() else { return Ok(Round::default()) };
-        let client = self.client(first.topic, id.is_none(), batching).map_err(|error| self.health.trouble(describe(&error)))?;
+        let client = self
+            .client(first.topic, id.is_none(), batching)
+            .map_err(|error| self.health.trouble(describe(&error)))?;
         let (reports, mut round) = watch::channel(Round { taken: messages.len(), ..Round::default() });
         for (place, (message, id)) in messages.iter().enumerate() {
-            let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(&message.topic, Box::new((reports.clone(), place)));
-            (record.key, record.payload, record.partition) = (message.key.as_deref(), message.value.as_deref(), message.partition);
+            let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(
+                &message.topic,
+                Box::new((reports.clone(), place)),
+            );
+            (record.key, record.payload, record.partition) =
+                (message.key.as_deref(), message.value.as_deref(), message.partition);
             record.headers = id.as_ref().map(|id| headers(message, id));
             if let Err((error, _)) = client.send(record) {
                 reports.send_modify(|round| {
@@ -141,8 +147,11 @@ impl Clients {
             }
         }
         // The library is still trying, so a passed deadline is reported, and the wait goes on.
-        while let Err(trouble) =
-            wait.within(&self.health.what, limit, async { drop(round.wait_for(|round| round.reported == round.taken).await) }).await
+        while let Err(trouble) = wait
+            .within(&self.health.what, limit, async {
+                drop(round.wait_for(|round| round.reported == round.taken).await)
+            })
+            .await
         {
             let message = format!("topic {}: {}", first.topic, trouble.message);
             wait.report(self.health.explain(Trouble { message, ..trouble }));

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
-use rdkafka::metadata::Metadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Kafka, admin};
 use super::client::{self, Plain, describe};
+use super::{Kafka, admin};
 
 use crate::config::spec::Start;
 use crate::model::{Name, NextOffset, TaskId};
@@ -67,7 +67,8 @@ impl Kafka {
             let mut leaders: Vec<_> =
                 topic.partitions().iter().map(|partition| (partition.id(), partition.leader())).collect();
             leaders.sort_unstable();
-            let id = admin::topic_id(consumer.client(), live_broker(&metadata), name, timeout).map_err(KafkaError::AdminOp)?;
+            let id = admin::topic_id(consumer.client(), live_broker(&metadata), name, timeout)
+                .map_err(KafkaError::AdminOp)?;
             Ok(Some(Topic { id, leaders: leaders.into_iter().map(|(_, leader)| leader).collect() }))
         };
         let about =

@@ -1,8 +1,8 @@
 //! What a task stores beside its outputs: its position, and the state entries that changed.
 
-use super::{EventTime, NextOffset};
 use super::packed::Packed;
 use super::wire::{self, Reader, Unreadable};
+use super::{EventTime, NextOffset};
 
 /// How far a task had got with the work that its input gave it. `--until-end` waits on this.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -240,8 +240,6 @@ impl Commands {
         self.live
     }
 
-    
-
     /// The memory that the batch fills, replaced commands included.
     pub fn size(&self) -> usize {
         self.bytes.len() + self.entries.len() * size_of::<Entry>()

@@ -26,8 +26,16 @@ pub enum Dropped {
 
 impl Dropped {
     /// In the order of the variants.
-    pub const REASONS: [&str; 8] =
-        ["filtered", "tombstone", "skipped", "lookup_miss", "late", "unread_output", "deletion", "before_reset"];
+    pub const REASONS: [&str; 8] = [
+        "filtered",
+        "tombstone",
+        "skipped",
+        "lookup_miss",
+        "late",
+        "unread_output",
+        "deletion",
+        "before_reset",
+    ];
 }
 
 /// The upper bound of latency bucket `i` is `4^i` microseconds, roughly; the last has none.

@@ -1,8 +1,8 @@
 //! A dead letter: what failed, where it came from, and enough to resume at that point.
 
 use super::commands::Command;
-use super::message::Message;
 use super::json::Doc;
+use super::message::Message;
 use super::record::{Fetched, Headers, Record};
 use super::wire::{self, FORMAT, Put, Reader, Unreadable};
 use super::{EventTime, Key, Meta, Name, Origin, TaskId};
@@ -189,7 +189,11 @@ impl Resume {
             "record" => Self::Record {
                 from: reader.name()?,
                 meta: Meta::read(reader)?,
-                has_stage_key: if version == 1 { !failed_in_key_by_in_version_1(error) } else { reader.flag()? },
+                has_stage_key: if version == 1 {
+                    !failed_in_key_by_in_version_1(error)
+                } else {
+                    reader.flag()?
+                },
             },
             "timer" => Self::Timer { key: reader.bytes()?.into(), time: EventTime(reader.time()?) },
             "window" => {

@@ -29,9 +29,19 @@ impl Effects {
 
     /// Takes the batch, leaving an empty one.
     pub fn take(&mut self) -> Self {
-        let parts = self.parts.iter_mut().map(|part| Part { target: part.target, writes: part.writes.take() }).collect();
+        let parts = self
+            .parts
+            .iter_mut()
+            .map(|part| Part { target: part.target, writes: part.writes.take() })
+            .collect();
         let (dead, replayed) = (std::mem::take(&mut self.dead), std::mem::take(&mut self.replayed));
-        Self { parts, dead, replayed, dead_bytes: std::mem::take(&mut self.dead_bytes), order: std::mem::take(&mut self.order) }
+        Self {
+            parts,
+            dead,
+            replayed,
+            dead_bytes: std::mem::take(&mut self.dead_bytes),
+            order: std::mem::take(&mut self.order),
+        }
     }
 
     pub fn author(&mut self, sink: Name, origin: Origin) -> Author {
@@ -47,7 +57,9 @@ impl Effects {
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.parts.iter().map(|part| part.writes.count()).sum::<usize>() + self.dead.len() + self.replayed.len()
+        self.parts.iter().map(|part| part.writes.count()).sum::<usize>()
+            + self.dead.len()
+            + self.replayed.len()
     }
 
     #[inline]

@@ -10,7 +10,10 @@ pub enum Event<'a> {
     /// The next offset is not in the log, and fetching has stopped.
     OutOfRange,
     /// The batch that starts at this offset cannot be read. What follows it comes next.
-    Damaged { offset: i64, why: String },
+    Damaged {
+        offset: i64,
+        why: String,
+    },
     /// Fetching failed, and is being tried again.
     Trouble(String),
 }

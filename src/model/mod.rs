@@ -9,6 +9,7 @@ pub mod fetch;
 pub mod json;
 pub mod lookup;
 pub mod message;
+pub mod mistake;
 pub mod name;
 pub mod outbox;
 pub mod packed;

@@ -94,8 +94,8 @@ impl Outbox {
 
 /// Version 1 has three lists in a fixed order, and re-key records after those of the sinks.
 fn read_version_1(reader: &mut Reader, home: Name) -> wire::Result<Vec<Part>> {
-    let mut parts =
-        reader.list(|reader| Ok(Part { target: reader.name()?, writes: Writes::Redis(Commands::read(reader)?) }))?;
+    let mut parts = reader
+        .list(|reader| Ok(Part { target: reader.name()?, writes: Writes::Redis(Commands::read(reader)?) }))?;
     let (of_sinks, rekeyed): (Vec<_>, Vec<_>) =
         reader.list(Message::read)?.into_iter().partition(|message| message.partition.is_none());
     parts.push(Part { target: KAFKA, writes: Writes::Kafka(of_sinks.into_iter().collect()) });

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::json::{Doc, Value};
+use super::mistake::Mistake;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Step {
@@ -76,7 +77,11 @@ impl Path {
         for step in &self.steps {
             let Some(next) = step.follow(value) else {
                 let found = match doc.root().describe_wrapping() {
-                    Some(wrapping) if self.top().is_some_and(|top| doc.root().get(top.as_bytes()).is_none()) => wrapping.into(),
+                    Some(wrapping)
+                        if self.top().is_some_and(|top| doc.root().get(top.as_bytes()).is_none()) =>
+                    {
+                        wrapping.into()
+                    }
                     _ => format!("{reached} {}", value.describe_fields()),
                 };
                 return format!("the field `{self}` is missing: {found}");
@@ -125,15 +130,15 @@ fn bracket(inside: &str) -> Result<(Step, &str), String> {
 }
 
 impl FromStr for Path {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         if text.contains("{{") {
-            return Err("this is a field's name, not a template; leave out the braces".into());
+            return Err(Mistake::new("this is a field's name, not a template").hint("leave out the braces"));
         }
         match Self::take(text.trim())? {
             (path, "") => Ok(path),
-            _ => Err(format!("`{text}` is not a field such as user.id, items[0] or ['odd name']")),
+            _ => Err(format!("`{text}` is not a field such as user.id, items[0] or ['odd name']").into()),
         }
     }
 }

@@ -58,7 +58,8 @@ pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
 pub fn parse_as(text: &str, pattern: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
     // Of the abbreviations that `%Z` stands for, only these mean one thing.
     let pattern = pattern.replace("%Z", if text.contains("GMT") { "GMT" } else { "UTC" });
-    let unreadable = |error: jiff::Error| format!("`{text:.60}` does not fit the format `{pattern}`: {error}");
+    let unreadable =
+        |error: jiff::Error| format!("`{text:.60}` does not fit the format `{pattern}`: {error}");
     let parts = strtime::parse(&pattern, text).map_err(unreadable)?;
     if parts.offset().is_some() || parts.timestamp().is_some() {
         return parts.to_timestamp().map(Timestamp::as_millisecond).map_err(unreadable);

@@ -1,10 +1,10 @@
 //! The writes of one commit, in one part for each target.
 
+use super::Name;
 use super::commands::{Author, Commands};
 use super::dead_letter::{DeadLetter, Failed};
 use super::message::Messages;
 use super::wire::{self, Put, Reader, Unreadable};
-use super::Name;
 
 /// The target of the parts that go to Kafka, of which a pipeline has one.
 pub const KAFKA: Name = Name::fixed("kafka");
@@ -89,10 +89,14 @@ impl Writes {
     pub fn authors(&self) -> Box<dyn Iterator<Item = Author> + Send + '_> {
         match self {
             Self::Redis(commands) => Box::new(commands.iter().map(|command| command.author())),
-            Self::Kafka(messages) | Self::Rekey(messages) => Box::new(messages.iter().map(|message| message.author)),
-            Self::Letters(letters) => {
-                Box::new(letters.added.iter().map(|letter| Author { sink: letter.stage, origin: letter.origin, order: 0 }))
+            Self::Kafka(messages) | Self::Rekey(messages) => {
+                Box::new(messages.iter().map(|message| message.author))
             }
+            Self::Letters(letters) => Box::new(letters.added.iter().map(|letter| Author {
+                sink: letter.stage,
+                origin: letter.origin,
+                order: 0,
+            })),
         }
     }
 
@@ -101,10 +105,16 @@ impl Writes {
         match self {
             Self::Redis(commands) => {
                 let commands: Vec<_> = commands.iter().collect();
-                places.map(|place| Some((commands.get(place)?.author().sink, Failed::command(&commands[place..])))).collect()
+                places
+                    .map(|place| {
+                        Some((commands.get(place)?.author().sink, Failed::command(&commands[place..])))
+                    })
+                    .collect()
             }
             Self::Kafka(messages) | Self::Rekey(messages) => places
-                .map(|place| messages.get(place).map(|message| (message.author.sink, Failed::message(message))))
+                .map(|place| {
+                    messages.get(place).map(|message| (message.author.sink, Failed::message(message)))
+                })
                 .collect(),
             Self::Letters(_) => Vec::new(),
         }
@@ -119,7 +129,9 @@ impl Writes {
 
     /// The records of a part that was made for Kafka.
     pub fn messages(&mut self) -> &mut Messages {
-        let (Self::Kafka(messages) | Self::Rekey(messages)) = self else { unreachable!("this part is not for Kafka") };
+        let (Self::Kafka(messages) | Self::Rekey(messages)) = self else {
+            unreachable!("this part is not for Kafka")
+        };
         messages
     }
 

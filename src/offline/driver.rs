@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::answers;
-use crate::config::scalars::Json;
+use crate::config::spec::scalars::Json;
 use crate::config::spec::{Clock, Framing, Source};
 use crate::engine::{Engine, Firing, Partitions, Setup};
 use crate::model::checkpoint::Progress;
@@ -17,7 +17,9 @@ use crate::model::outbox::{Outbox, Tag};
 use crate::model::record::{Fetched, Headers};
 use crate::model::writes::Writes;
 use crate::model::{Name, NextOffset, TaskId, WallTime};
-use crate::task::{Action, Caution, Commit, Delivery, Ending, Failure, Input, Now, Pace, Report, StopAt, Task};
+use crate::task::{
+    Action, Caution, Commit, Delivery, Ending, Failure, Input, Now, Pace, Report, StopAt, Task,
+};
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
@@ -107,15 +109,30 @@ fn start(mut engine: Engine, tag: Tag, now: WallTime) -> Task {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(setup: Rc<Setup>, partitions: &Partitions, redis: &'a BTreeMap<String, Json>, now: WallTime) -> Result<Self, String> {
+    pub fn new(
+        setup: Rc<Setup>,
+        partitions: &Partitions,
+        redis: &'a BTreeMap<String, Json>,
+        now: WallTime,
+    ) -> Result<Self, String> {
         let mut tasks = Vec::new();
         for topic in setup.plan.topics() {
             for id in TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize)) {
-                let engine = Engine::new(setup.clone(), id, partitions, now).map_err(|unknown| unknown.to_string())?;
+                let engine =
+                    Engine::new(setup.clone(), id, partitions, now).map_err(|unknown| unknown.to_string())?;
                 tasks.push((start(engine, Tag::default(), now), Log::default()));
             }
         }
-        Ok(Self { tasks, setup, redis, now, idle_at: now, effects: Vec::new(), warnings: BTreeMap::new(), on_commit: None })
+        Ok(Self {
+            tasks,
+            setup,
+            redis,
+            now,
+            idle_at: now,
+            effects: Vec::new(),
+            warnings: BTreeMap::new(),
+            on_commit: None,
+        })
     }
 
     /// One partition for each source's first topic, and for each re-key topic.
@@ -136,14 +153,17 @@ impl<'a> Driver<'a> {
     /// Moves the clock on, stopping wherever processing time makes something due.
     pub fn advance(&mut self, ms: i64) -> Result<(), String> {
         let target = WallTime(self.now.0 + ms);
-        let has = |clock| self.setup.plan.nodes.iter().flat_map(|node| &node.keying).any(|keying| keying.clock == clock);
+        let has = |clock| {
+            self.setup.plan.nodes.iter().flat_map(|node| &node.keying).any(|keying| keying.clock == clock)
+        };
         let mixes_clocks = has(Clock::Event) && has(Clock::Processing);
         while self.now < target {
             let engines = || self.tasks.iter().map(|(task, _)| task.engine());
             let wakes = engines().filter_map(Engine::next_wake).filter(|wake| *wake > self.now);
             // An idle watermark follows the clock, so what it makes due is looked for every second.
             let waits = engines().any(|engine| engine.held().any(|(_, held)| held.timers > 0));
-            let glance = if waits && mixes_clocks { WallTime(self.now.0 + (ms / 5_000).max(1_000)) } else { target };
+            let glance =
+                if waits && mixes_clocks { WallTime(self.now.0 + (ms / 5_000).max(1_000)) } else { target };
             self.now = wakes.fold(target.min(glance), WallTime::min);
             self.idle_at = self.now;
             for (task, log) in &mut self.tasks {
@@ -159,7 +179,10 @@ impl<'a> Driver<'a> {
         for index in 0..self.tasks.len() {
             self.run(index)?;
             let (task, log) = &mut self.tasks[index];
-            task.handle(Input::StopAt(Some(StopAt { end: log.end(), closes_windows: true })), moment(self.now));
+            task.handle(
+                Input::StopAt(Some(StopAt { end: log.end(), closes_windows: true })),
+                moment(self.now),
+            );
             // A closing is not stored, so no new engine may take this one's place until it is over.
             let on_commit = self.on_commit.take();
             self.run(index)?;
@@ -180,7 +203,11 @@ impl<'a> Driver<'a> {
                 }
             }
             if let Some(firing) = task.engine().firing().filter(|firing| is_endless(firing)) {
-                return Err(format!("stage {} would take no input for a long time: {}", firing.stage, firing.describe()));
+                return Err(format!(
+                    "stage {} would take no input for a long time: {}",
+                    firing.stage,
+                    firing.describe()
+                ));
             }
             let answer = match action {
                 Action::Open(first) => {
@@ -203,7 +230,9 @@ impl<'a> Driver<'a> {
                 Action::End(Ending::Failed(Failure::Record { stage, origin, error })) => {
                     return Err(format!("{error} (stage {stage}, {origin}). Exiting, as on_error says"));
                 }
-                Action::End(other) => return Err(format!("a task ended for a reason that needs a server: {other:?}")),
+                Action::End(other) => {
+                    return Err(format!("a task ended for a reason that needs a server: {other:?}"));
+                }
             };
             task.handle(answer, now);
             has_answered = true;
@@ -213,7 +242,10 @@ impl<'a> Driver<'a> {
     fn commit(&mut self, index: usize, Commit { tag, batch, .. }: Commit) {
         let (task, log) = &mut self.tasks[index];
         log.forget_before(batch.progress.position);
-        let restored = self.on_commit.as_mut().and_then(|on_commit| on_commit(task.engine().task(), &batch.progress, self.now));
+        let restored = self
+            .on_commit
+            .as_mut()
+            .and_then(|on_commit| on_commit(task.engine().task(), &batch.progress, self.now));
         match restored {
             Some(engine) => {
                 *task = start(engine, tag, self.now);
@@ -226,7 +258,8 @@ impl<'a> Driver<'a> {
 
     /// Passes re-key records on, and adds all other effects to the list, in the order that they were made.
     fn show(&mut self, effects: Effects) {
-        let mut shown: Vec<_> = effects.dead.into_iter().map(|(order, letter)| (order, Effect::Dead(letter))).collect();
+        let mut shown: Vec<_> =
+            effects.dead.into_iter().map(|(order, letter)| (order, Effect::Dead(letter))).collect();
         for part in effects.parts {
             match part.writes {
                 Writes::Redis(commands) => shown.extend(commands.before_coalescing().map(|command| {
@@ -234,15 +267,24 @@ impl<'a> Driver<'a> {
                     (author.order, Effect::Command { sink: author.sink, words })
                 })),
                 Writes::Kafka(messages) => {
-                    shown.extend(messages.iter().map(|message| (message.author.order, Effect::Message(message.clone()))));
+                    shown.extend(
+                        messages
+                            .iter()
+                            .map(|message| (message.author.order, Effect::Message(message.clone()))),
+                    );
                 }
                 Writes::Rekey(messages) => {
                     for message in messages.iter() {
-                        let to = message.partition.map(|partition| TaskId { topic: message.topic, partition });
-                        to.into_iter().for_each(|to| self.append(to, Sent { value: message.value.clone(), ..Sent::default() }));
+                        let to =
+                            message.partition.map(|partition| TaskId { topic: message.topic, partition });
+                        to.into_iter().for_each(|to| {
+                            self.append(to, Sent { value: message.value.clone(), ..Sent::default() })
+                        });
                     }
                 }
-                Writes::Letters(letters) => shown.extend(letters.added.into_iter().map(|letter| (0, Effect::Dead(letter)))),
+                Writes::Letters(letters) => {
+                    shown.extend(letters.added.into_iter().map(|letter| (0, Effect::Dead(letter))))
+                }
             }
         }
         shown.sort_by_key(|(order, _)| *order);

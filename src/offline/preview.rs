@@ -44,7 +44,8 @@ impl Preview<'_> {
         let (nothing, task) =
             (BTreeMap::new(), TaskId { topic: self.source.topic.as_slice()[0].0, partition: 0 });
         let mut driver =
-            Driver::new(self.setup.clone(), &Driver::least_partitions(&self.setup), &nothing, self.now).map_err(Failure::Stopped)?;
+            Driver::new(self.setup.clone(), &Driver::least_partitions(&self.setup), &nothing, self.now)
+                .map_err(Failure::Stopped)?;
         let mut show = |driver: &mut Driver, ran: Result<(), String>| {
             driver
                 .effects

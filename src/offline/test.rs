@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::answers::rendered;
 use super::driver::{Driver, Effect, Sent, framed};
-use crate::config::scalars::Json;
 use super::expect;
 use crate::config::Plan;
+use crate::config::spec::scalars::Json;
 use crate::config::spec::{Source, Step, Test};
 use crate::model::record::Headers;
 use crate::model::table::Rows;
@@ -62,7 +62,8 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
 }
 
 fn sent(source: &Source, step: &Step) -> Sent {
-    let value = |json: &Json| if source.format.is_json() { json.0.text().to_vec() } else { rendered(json.0.root()) };
+    let value =
+        |json: &Json| if source.format.is_json() { json.0.text().to_vec() } else { rendered(json.0.root()) };
     let send = step.send.as_ref().map(|json| framed(source, &value(json)));
     Sent {
         key: step.key.as_ref().map(|key| rendered(key.0.root())),

@@ -34,7 +34,7 @@ impl Home {
                 into.push(&value);
             }
         }
-        }
+    }
 
     /// Waits until the stream can take this many more, where the commit cannot look itself. Once a
     /// commit is stored its letters must go in, or the replay that would make room could never start.
@@ -42,7 +42,9 @@ impl Home {
         let look = || async {
             let length = self.redis.attempt(wait, limit, &Request::new("XLEN").key(self.dead_key())).await?;
             match length.integer().unwrap_or(0) as usize {
-                length if length > 0 && length + adding > max_entries => Err(stream_is_full(&self.redis.what, length)),
+                length if length > 0 && length + adding > max_entries => {
+                    Err(stream_is_full(&self.redis.what, length))
+                }
                 _ => Ok(()),
             }
         };
@@ -50,7 +52,13 @@ impl Home {
     }
 
     /// Delivers an outbox's dead letters, where the commit could not write them itself.
-    pub async fn deliver_dead_letters(&self, wait: &Wait, limit: Limit, (task, tag): (TaskId, Tag), letters: &Letters) {
+    pub async fn deliver_dead_letters(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        (task, tag): (TaskId, Tag),
+        letters: &Letters,
+    ) {
         let mut commands = Packed::default();
         self.pack_dead_letters(letters, &mut commands);
         let marker = Marker { pipeline: self.pipeline, sender: format!("{task} dead").into(), tag };

@@ -12,15 +12,13 @@ use super::{Redis, Reply, Request};
 use crate::config::spec::Delivery;
 use crate::model::commands::{Command, Commands};
 use crate::model::outbox::{Delivered, OUTDATED, Tag};
-use crate::model::writes::Rejections;
 use crate::model::packed::Packed;
+use crate::model::writes::Rejections;
 use crate::model::{Name, TaskId};
 use crate::status::{Limit, Trouble, Wait};
 
 static DELIVER: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("deliver.lua"))));
-
-
 
 /// Reads a script's reply. `place` turns a command's number in the script into its place in the batch.
 pub fn rejections(reply: &Reply, place: impl Fn(usize) -> usize) -> Rejections {
@@ -71,8 +69,10 @@ impl Redis {
             Delivery::ExactlyOnce => vec![None],
         };
         for slots in slots.chunks(1_024) {
-            let requests: Vec<_> = slots.iter().map(|slot| Request::new("UNLINK").key(markers_key(pipeline, *slot))).collect();
-            let outcomes = self.attempt_all(wait, limit, &requests, (0..requests.len()).collect(), Replicas::None).await;
+            let requests: Vec<_> =
+                slots.iter().map(|slot| Request::new("UNLINK").key(markers_key(pipeline, *slot))).collect();
+            let outcomes =
+                self.attempt_all(wait, limit, &requests, (0..requests.len()).collect(), Replicas::None).await;
             outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))?;
             wait.progressed();
         }

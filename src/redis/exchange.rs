@@ -12,7 +12,6 @@ use crate::model::trouble::TroubleKind;
 use crate::model::units::show_duration;
 use crate::status::{Limit, Trouble, Wait};
 
-
 /// Errors that say nothing against the command, and the setting that bears on each.
 const WORLD_FAULTS: [(&str, &str); 14] = [
     ("OOM", "maxmemory on the server"),
@@ -258,11 +257,8 @@ impl Redis {
         // The server's words may quote a key, which is a record's content.
         let place = error.rsplit_once(" script: ").filter(|(_, place)| place.contains("@user_script"));
         let error = place.map_or(&**error, |(error, _)| error);
-        let error = if error.ends_with("' key") {
-            "NOPERM this user may not touch one of the keys"
-        } else {
-            error
-        };
+        let error =
+            if error.ends_with("' key") { "NOPERM this user may not touch one of the keys" } else { error };
         let trouble = Trouble::new(pool.what.clone(), error).of_kind(kind_of(error));
         Outcome::Failed(match fault {
             Some((_, setting)) if !setting.is_empty() => trouble.governed_by(setting),
@@ -315,8 +311,9 @@ fn kind_of(error: &str) -> TroubleKind {
 }
 
 pub(super) fn stream_is_full(server: &str, length: impl std::fmt::Display) -> Trouble {
-    let message =
-        format!("it is full, with {length} entries: mend their cause, then run `etl dead-letters replay` or `purge`");
+    let message = format!(
+        "it is full, with {length} entries: mend their cause, then run `etl dead-letters replay` or `purge`"
+    );
     Trouble::new(format!("dead-letter stream on {server}"), message)
         .governed_by("dead_letters.max_entries")
         .of_kind(TroubleKind::StreamFull)

@@ -11,10 +11,10 @@ use super::request::Script;
 use super::{Redis, Reply, Request};
 use crate::model::checkpoint::{Mismatch, Progress, Rest};
 use crate::model::commands::Commands;
-use crate::model::writes::{Letters, Rejections};
 use crate::model::outbox::{Epoch, Tag};
 use crate::model::packed::{HEADER, Packed};
 use crate::model::wire::{self, FORMAT, Unreadable};
+use crate::model::writes::{Letters, Rejections};
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{Limit, Trouble, Wait};
 
@@ -184,13 +184,20 @@ impl Home {
     }
 
     /// Safe to repeat: a commit that was applied answers as it did the first time.
-    pub async fn commit(&self, wait: &Wait, limit: Limit, commit: Commit<'_>) -> Result<Rejections, Mismatch> {
+    pub async fn commit(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        commit: Commit<'_>,
+    ) -> Result<Rejections, Mismatch> {
         let replicas =
             if commit.outbox.is_empty() { Replicas::Configured } else { Replicas::AtLeastOneIfAny };
         let (request, places) = self.commit_request(commit);
         let reply = self.redis.call_one(wait, limit, request, replicas).await;
         match reply.item(0).text() {
-            "applied" => Ok(deliver::rejections(&reply, |number| places.get(number).copied().unwrap_or(usize::MAX))),
+            "applied" => {
+                Ok(deliver::rejections(&reply, |number| places.get(number).copied().unwrap_or(usize::MAX)))
+            }
             "fenced" => Err(Mismatch::Fenced),
             "missing" => Err(Mismatch::Missing),
             _ => Err(Mismatch::RolledBack),
@@ -276,8 +283,13 @@ impl Home {
         tasks: &[TaskId],
         field: &'static [u8],
     ) -> Vec<(Option<NextOffset>, Reply)> {
-        let request = |task: &TaskId| Request::new("HMGET").key(self.task_key(*task)).arg("offset").arg(field).may_fail();
-        let replies = self.redis.call_all(wait, limit, &tasks.iter().map(request).collect::<Vec<_>>(), Replicas::None).await;
+        let request = |task: &TaskId| {
+            Request::new("HMGET").key(self.task_key(*task)).arg("offset").arg(field).may_fail()
+        };
+        let replies = self
+            .redis
+            .call_all(wait, limit, &tasks.iter().map(request).collect::<Vec<_>>(), Replicas::None)
+            .await;
         replies.iter().map(|reply| (reply.item(0).integer().map(NextOffset), reply.item(1).clone())).collect()
     }
 

@@ -28,7 +28,14 @@ const BYTES_PER_BATCH: usize = 4 << 20;
 impl Redis {
     /// Waits for as long as Redis is at fault. The answers are in the queries' order, and end early where
     /// they are large.
-    pub async fn look_up(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[Query]) -> Vec<Found> {
+    pub async fn look_up(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        read: Read,
+        max_answer: usize,
+        queries: &[Query],
+    ) -> Vec<Found> {
         let (mut known, mut distinct) = (hashbrown::HashMap::with_capacity(queries.len()), Vec::new());
         let mut place_of = |query| {
             *known.entry(query).or_insert_with(|| {
@@ -45,7 +52,14 @@ impl Redis {
     }
 
     /// Uses one `MGET`, where all the keys hold small strings or nothing.
-    async fn get_at_once(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[&Query]) -> Option<Vec<Found>> {
+    async fn get_at_once(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        read: Read,
+        max_answer: usize,
+        queries: &[&Query],
+    ) -> Option<Vec<Found>> {
         let runs_scripts = self.spec.delivery == Delivery::ExactlyOnce;
         if read != Read::Get || self.spec.is_cluster() || !runs_scripts || queries.len() < SAFE_LIST {
             return None;
@@ -62,17 +76,33 @@ impl Redis {
         }
     }
 
-    async fn look_up_measured(&self, wait: &Wait, limit: Limit, read: Read, max_answer: usize, queries: &[&Query]) -> Vec<Found> {
-        let mut sizes = self.sizes(wait, limit, read, queries).await.unwrap_or_else(|| vec![0; queries.len()]);
+    async fn look_up_measured(
+        &self,
+        wait: &Wait,
+        limit: Limit,
+        read: Read,
+        max_answer: usize,
+        queries: &[&Query],
+    ) -> Vec<Found> {
+        let mut sizes =
+            self.sizes(wait, limit, read, queries).await.unwrap_or_else(|| vec![0; queries.len()]);
         let mut total = 0;
         sizes.retain(|size| {
             let has_room = total < BYTES_PER_BATCH;
             total += if *size <= max_answer { *size } else { 0 };
             has_room
         });
-        let wanted: Vec<_> = queries.iter().zip(&sizes).filter(|(_, size)| **size <= max_answer).map(|(query, _)| *query).collect();
+        let wanted: Vec<_> = queries
+            .iter()
+            .zip(&sizes)
+            .filter(|(_, size)| **size <= max_answer)
+            .map(|(query, _)| *query)
+            .collect();
         let mut answers = self.look_up_each(wait, limit, read, &wanted).await.into_iter();
-        sizes.into_iter().map_while(|size| if size > max_answer { Some(Found::TooLarge(size)) } else { answers.next() }).collect()
+        sizes
+            .into_iter()
+            .map_while(|size| if size > max_answer { Some(Found::TooLarge(size)) } else { answers.next() })
+            .collect()
     }
 
     /// The bytes of each answer, where the server can and may tell.
@@ -82,7 +112,9 @@ impl Redis {
             Read::Hget => Some(with_query(Request::new("HSTRLEN"), query)),
             // A proxy may hang up on this command.
             Read::Hgetall if self.spec.delivery == Delivery::AtLeastOnce => None,
-            Read::Hgetall => Some(with_query(Request::new("MEMORY").arg("USAGE"), query).args(["SAMPLES", "0"])),
+            Read::Hgetall => {
+                Some(with_query(Request::new("MEMORY").arg("USAGE"), query).args(["SAMPLES", "0"]))
+            }
             Read::Sismember => None,
         };
         let requests: Vec<_> = queries.iter().map(request).collect::<Option<_>>()?;
@@ -102,10 +134,13 @@ impl Redis {
     async fn measure(&self, wait: &Wait, limit: Limit, requests: &[Request]) -> Option<Vec<Reply>> {
         let command = &requests.first()?.name;
         while !self.denied_measures.lock().contains(command) {
-            let outcomes = self.attempt_all(wait, limit, requests, (0..requests.len()).collect(), Replicas::None).await;
+            let outcomes =
+                self.attempt_all(wait, limit, requests, (0..requests.len()).collect(), Replicas::None).await;
             match outcomes.into_iter().map(|(_, outcome)| outcome).collect() {
                 Ok(replies) => return Some(replies),
-                Err(Trouble { kind: TroubleKind::Denied, .. }) => drop(self.denied_measures.lock().insert(command.clone())),
+                Err(Trouble { kind: TroubleKind::Denied, .. }) => {
+                    self.denied_measures.lock().extend([command.clone()])
+                }
                 Err(trouble) => wait.retry(trouble).await,
             }
         }

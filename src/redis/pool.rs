@@ -13,9 +13,9 @@ use super::connection::{Connection, Dialer};
 use super::{Reply, Request};
 use crate::config::redis_url::Address;
 use crate::config::spec;
+use crate::model::trouble::TroubleKind;
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
-use crate::model::trouble::TroubleKind;
 use crate::status::{Limit, PoolStats, Trouble, Wait};
 
 pub struct Pool {

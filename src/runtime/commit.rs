@@ -55,16 +55,26 @@ impl<P: Produce> Committer<'_, P> {
 
     pub async fn store(&self, Commit { tag, batch, may_overfill }: Commit) -> Result<Stored, Mismatch> {
         let (task, home, effects) = (self.waits.task, &self.connections.home, batch.effects);
-        let (direct, parts): (Vec<_>, Vec<_>) = (effects.parts.into_iter().filter(|part| part.writes.count() > 0))
-            .partition(|part| self.connections.applied_by_commit(part).is_some());
-        let mut letters = Letters { added: effects.dead.into_iter().map(|(_, letter)| letter).collect(), replayed: effects.replayed };
+        let (direct, parts): (Vec<_>, Vec<_>) =
+            (effects.parts.into_iter().filter(|part| part.writes.count() > 0))
+                .partition(|part| self.connections.applied_by_commit(part).is_some());
+        let mut letters = Letters {
+            added: effects.dead.into_iter().map(|(_, letter)| letter).collect(),
+            replayed: effects.replayed,
+        };
         let mut delivery = Delivery::default();
         delivery.is_replay = !letters.replayed.is_empty();
 
-        let first_letter = letters.added.first().map(|letter| Author { sink: letter.stage, origin: letter.origin, order: 0 });
+        let first_letter = letters.added.first().map(|letter| Author {
+            sink: letter.stage,
+            origin: letter.origin,
+            order: 0,
+        });
         let (wait, limit) = match direct.first() {
             Some(part) => self.wait_for(part.writes.authors()),
-            None => self.wait_for(parts.iter().find_map(|part| part.writes.authors().next()).or(first_letter).into_iter()),
+            None => self.wait_for(
+                parts.iter().find_map(|part| part.writes.authors().next()).or(first_letter).into_iter(),
+            ),
         };
         let max_letters = Some(self.plan.spec.dead_letters.max_entries.0).filter(|_| !may_overfill);
         let mut outbox = Outbox { tag, parts };
@@ -72,17 +82,29 @@ impl<P: Produce> Committer<'_, P> {
             if let Some(max) = max_letters {
                 home.wait_for_room(&wait, limit, letters.added.len(), max).await;
             }
-            outbox.parts.push(Part { target: home.redis.name, writes: Writes::Letters(std::mem::take(&mut letters)) });
+            outbox.parts.push(Part {
+                target: home.redis.name,
+                writes: Writes::Letters(std::mem::take(&mut letters)),
+            });
         }
 
-        let skipping: Vec<_> = self.plan.nodes.iter().filter(|node| node.on_error == OnError::Skip).map(|node| node.name).collect();
+        let skipping: Vec<_> = self
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| node.on_error == OnError::Skip)
+            .map(|node| node.name)
+            .collect();
         let no_commands = Commands::default();
         let commit = redis::Commit {
             task,
             tag,
             progress: batch.progress,
             outbox: outbox.encode(),
-            commands: direct.first().and_then(|part| self.connections.applied_by_commit(part)).unwrap_or(&no_commands),
+            commands: direct
+                .first()
+                .and_then(|part| self.connections.applied_by_commit(part))
+                .unwrap_or(&no_commands),
             letters: &letters,
             max_letters,
             skipping: &skipping,

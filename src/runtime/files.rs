@@ -36,7 +36,8 @@ impl FileWatcher {
             tokio::time::sleep(LOOK_EVERY).await;
             let files = last.clone();
             // A network file system may hang.
-            let look = move || files.into_iter().map(|(file, _)| (file.clone(), version(&file))).collect::<Vec<_>>();
+            let look =
+                move || files.into_iter().map(|(file, _)| (file.clone(), version(&file))).collect::<Vec<_>>();
             let Ok(now) = tokio::task::spawn_blocking(look).await else { continue };
             if now == last && now != self.0 {
                 self.0 = now;

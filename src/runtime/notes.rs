@@ -47,7 +47,9 @@ pub fn version(notes: &Notes) -> wire::Result<Option<u64>> {
 
 pub fn refuse(plan: &Plan, why: &Unreadable, file: &str) -> Fatal {
     let remedy = match why {
-        Unreadable::Damaged(_) => format!("; restore Redis from a backup, or start afresh with `etl reset {file} --to earliest`"),
+        Unreadable::Damaged(_) => {
+            format!("; restore Redis from a backup, or start afresh with `etl reset {file} --to earliest`")
+        }
         Unreadable::Newer(_) | Unreadable::UnknownWrites(_) => String::new(),
     };
     Fatal::person(format!("cannot use etl:{}:pipeline in Redis: {why}{remedy}", plan.spec.name))
@@ -72,9 +74,13 @@ pub async fn check(home: &Home, plan: &Plan, topics: &Topics, file: &str, wait: 
     let limit = home_limit(plan);
     let known = wait.persist(|| home.notes(wait, limit)).await;
     let version = version(&known).map_err(|why| refuse(plan, &why, file))?;
-    let stages: Vec<_> = (0..plan.nodes.len()).filter_map(|id| Some((plan.nodes[id].name, fingerprint(plan, topics, id)?))).collect();
+    let stages: Vec<_> = (0..plan.nodes.len())
+        .filter_map(|id| Some((plan.nodes[id].name, fingerprint(plan, topics, id)?)))
+        .collect();
     for (stage, print) in &stages {
-        known.get(&fingerprint_field(stage)).map_or(Ok(()), |stored| check_fingerprint(*stage, stored, print, file))?;
+        known
+            .get(&fingerprint_field(stage))
+            .map_or(Ok(()), |stored| check_fingerprint(*stage, stored, print, file))?;
     }
     if version != Some(FORMAT) {
         home.note(wait, limit, VERSION, Some(&FORMAT.to_string())).await;

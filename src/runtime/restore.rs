@@ -73,7 +73,10 @@ impl Checkpoint {
     fn refuse(&self, why: Unreadable) -> Fatal {
         let key = String::from_utf8_lossy(&self.home.task_key(self.task)).into_owned();
         let remedy = if matches!(why, Unreadable::Damaged(_)) {
-            format!("; restore Redis from a backup, or start afresh with `etl reset {} --to earliest`, latest or a time", self.file)
+            format!(
+                "; restore Redis from a backup, or start afresh with `etl reset {} --to earliest`, latest or a time",
+                self.file
+            )
         } else {
             String::new()
         };
@@ -113,7 +116,8 @@ impl Checkpoint {
                 return Ok(Restored { engine, tag: claimed.tag, outbox: Outbox::default() });
             };
             restorer.check(&header)?;
-            let outbox = Outbox::decode(&header.outbox, header.version, self.home.redis.name).map_err(|why| self.refuse(why))?;
+            let outbox = Outbox::decode(&header.outbox, header.version, self.home.redis.name)
+                .map_err(|why| self.refuse(why))?;
             // A cursor means nothing to a server that was restarted or replaced between two pages, so the
             // fields that were seen are counted.
             let (hasher, mut seen) = (hashbrown::DefaultHashBuilder::default(), hashbrown::HashSet::new());

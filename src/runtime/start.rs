@@ -98,7 +98,13 @@ impl Steps<'_> {
 pub const JOINING: &str = "joining the kafka consumer group";
 
 /// Why this pipeline must not use its group, if another one reads one of these topics through it.
-pub async fn group_conflict(kafka: &Kafka, wait: &Wait, plan: &Plan, topics: &Topics, file: &str) -> Result<Option<Fatal>, Trouble> {
+pub async fn group_conflict(
+    kafka: &Kafka,
+    wait: &Wait,
+    plan: &Plan,
+    topics: &Topics,
+    file: &str,
+) -> Result<Option<Fatal>, Trouble> {
     for topic in topics.keys() {
         if let Some(other) = kafka.other_pipeline(wait, tasks_of(topics, *topic)).await? {
             let (group, name) = (plan.group(), plan.spec.name);

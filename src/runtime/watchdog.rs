@@ -11,7 +11,7 @@ use super::notes;
 use crate::model::units::{show_duration, show_elapsed};
 use crate::model::{Name, TaskId};
 use crate::redis::Home;
-use crate::script::{Busy, Pulse, Running, PulseWatcher};
+use crate::script::{Busy, Pulse, PulseWatcher, Running};
 use crate::status::{Phase, Status, Trouble, Wait};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -77,7 +77,8 @@ impl Watchdog {
     fn look(&mut self) {
         let watched = self.watched.clone();
         let Some(workers) = watched.get() else { return };
-        let mut found: Vec<_> = workers.pulses
+        let mut found: Vec<_> = workers
+            .pulses
             .iter()
             .enumerate()
             .filter_map(|(worker, pulse)| self.stuck_script(workers, worker, pulse))
@@ -138,7 +139,8 @@ impl Watchdog {
 
     /// Notes the record in Redis, so that the next start makes it a dead letter, and ends the process.
     fn give_up(&self, workers: &Workers, running: Running, verdict: String) {
-        let (home, alarm, limit) = (workers.home.clone(), self.alarm.clone(), home_limit(&current(&workers.plan)));
+        let (home, alarm, limit) =
+            (workers.home.clone(), self.alarm.clone(), home_limit(&current(&workers.plan)));
         let wait = self.status.wait(running.stage, Some(running.origin.task));
         workers.main.spawn(async move {
             let field = format!("{}{}", notes::STUCK, running.note());

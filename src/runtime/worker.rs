@@ -44,8 +44,14 @@ impl Worker {
         let ((orders, received), pulse) = (mpsc::channel(QUEUED_ORDERS), Arc::<Pulse>::default());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(failed)?;
         let own_pulse = pulse.clone();
-        let work = move || tokio::task::LocalSet::new().block_on(&runtime, serve(services, alarm, own_pulse, received));
-        std::thread::Builder::new().name(format!("worker-{number}")).stack_size(script::STACK).spawn(work).map_err(failed)?;
+        let work = move || {
+            tokio::task::LocalSet::new().block_on(&runtime, serve(services, alarm, own_pulse, received))
+        };
+        std::thread::Builder::new()
+            .name(format!("worker-{number}"))
+            .stack_size(script::STACK)
+            .spawn(work)
+            .map_err(failed)?;
         Ok(Self { orders, pulse })
     }
 
@@ -75,7 +81,8 @@ impl Worker {
 
 async fn run_task(services: Arc<Services>, alarm: Alarm, local: Local, handle: Arc<TaskHandle>) {
     let _ended = handle.ended.clone().drop_guard();
-    if let Some(Err(fatal)) = handle.abandon.run_until_cancelled(driver::run(&services, local, &handle)).await {
+    if let Some(Err(fatal)) = handle.abandon.run_until_cancelled(driver::run(&services, local, &handle)).await
+    {
         alarm.raise(fatal);
     }
 }
@@ -86,7 +93,8 @@ async fn serve(services: Arc<Services>, alarm: Alarm, pulse: Arc<Pulse>, mut ord
         match order {
             Order::Prepare(plan, tables, done) => {
                 let scripts = script::start(&plan, &tables, &pulse);
-                let _ = done.send(scripts.map(|scripts| prepared = Some(Setup::new(plan, scripts, stopwatch))));
+                let _ =
+                    done.send(scripts.map(|scripts| prepared = Some(Setup::new(plan, scripts, stopwatch))));
             }
             Order::Activate(done) => {
                 match (prepared.take(), &active) {

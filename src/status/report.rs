@@ -109,11 +109,7 @@ impl Status {
         let waits = self.waits.lock();
         let mut stalls: Vec<_> = waits.iter().filter_map(|(_, entry)| entry.lock().as_stall()).collect();
         stalls.sort_by_key(|stall| {
-            (
-                stall.stage == super::CHECKPOINT,
-                stall.pool_of.is_some(),
-                std::cmp::Reverse(stall.for_ms),
-            )
+            (stall.stage == super::CHECKPOINT, stall.pool_of.is_some(), std::cmp::Reverse(stall.for_ms))
         });
         stalls
     }

@@ -52,7 +52,11 @@ impl Entry {
             for_ms: self.since.elapsed().as_millis() as u64,
             message: format!("{}{retries}", trouble.message),
             setting: trouble.setting,
-            pool_of: if let TroubleKind::PoolFull(server) = &trouble.kind { Some(server.clone()) } else { None },
+            pool_of: if let TroubleKind::PoolFull(server) = &trouble.kind {
+                Some(server.clone())
+            } else {
+                None
+            },
         })
     }
 }
@@ -72,7 +76,8 @@ impl Status {
     }
 
     pub fn wait_since(self: &Arc<Self>, stage: Name, task: Option<TaskId>, since: Instant) -> Wait {
-        let entry = Arc::new(Mutex::new(Entry { stage, task, since, waiting_on: None, trouble: None, retries: 0 }));
+        let entry =
+            Arc::new(Mutex::new(Entry { stage, task, since, waiting_on: None, trouble: None, retries: 0 }));
         let id = self.waits.lock().insert(entry.clone());
         Wait { status: self.clone(), id, entry, stage, task }
     }
@@ -108,7 +113,12 @@ impl Waits {
             let waiting = Waiting { stage: entry.stage, trouble, is_stall: entry.stall().is_some() };
             Some(((entry.trouble.is_none(), entry.since), waiting))
         };
-        self.begun.lock().iter().filter_map(describe).min_by_key(|(rank, _)| *rank).map(|(_, waiting)| waiting)
+        self.begun
+            .lock()
+            .iter()
+            .filter_map(describe)
+            .min_by_key(|(rank, _)| *rank)
+            .map(|(_, waiting)| waiting)
     }
 }
 

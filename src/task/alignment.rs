@@ -32,7 +32,13 @@ pub struct Alignment {
 
 impl Alignment {
     pub fn new() -> Self {
-        Self { share: usize::MAX, marks: VecDeque::new(), released: 0, next_question: Some(Duration::ZERO), slowest: None }
+        Self {
+            share: usize::MAX,
+            marks: VecDeque::new(),
+            released: 0,
+            next_question: Some(Duration::ZERO),
+            slowest: None,
+        }
     }
 
     pub fn share_among(&mut self, plan: &Plan, topic: Name, partitions: &Partitions) {
@@ -68,7 +74,9 @@ impl Alignment {
         let behind = slowest.filter(|slowest| slowest.watermark < watermark);
         match behind {
             Some(slowest) => {
-                while let Some((_, reached)) = self.marks.front().copied().filter(|(mark, _)| *mark <= slowest.watermark) {
+                while let Some((_, reached)) =
+                    self.marks.front().copied().filter(|(mark, _)| *mark <= slowest.watermark)
+                {
                     self.released = reached;
                     self.marks.pop_front();
                 }

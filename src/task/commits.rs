@@ -61,7 +61,13 @@ pub struct Commits {
 }
 
 impl Commits {
-    pub fn new(plan: &Plan, pace: Pace, (tag, position): (Tag, NextOffset), holds_outbox: bool, now: Now) -> Self {
+    pub fn new(
+        plan: &Plan,
+        pace: Pace,
+        (tag, position): (Tag, NextOffset),
+        holds_outbox: bool,
+        now: Now,
+    ) -> Self {
         let spec = &plan.spec.checkpoint;
         Self {
             pace,
@@ -83,13 +89,17 @@ impl Commits {
         let Situation { is_finishing, is_urgent, is_filling } = situation;
         let is_urgent = is_urgent || is_finishing || self.pace == Pace::EveryStep;
         let is_interval = now.uptime >= self.next_interval;
-        let is_due = engine.has_outputs() || (is_urgent || is_interval) && (self.holds_outbox || engine.has_changes());
+        let is_due =
+            engine.has_outputs() || (is_urgent || is_interval) && (self.holds_outbox || engine.has_changes());
         self.deadline.set_due(is_due || engine.is_mid_batch(), now.uptime);
         if self.deadline.due().is_some() && !engine.is_mid_batch() {
-            self.out.take_if(|(request, since)| *request == Request::Check && now.uptime - *since >= SLOW_REQUEST);
+            self.out.take_if(|(request, since)| {
+                *request == Request::Check && now.uptime - *since >= SLOW_REQUEST
+            });
         }
         let may_linger = is_due && !is_urgent && is_filling && engine.gains_by_waiting();
-        self.lingers_until = self.deadline.due().map(|due| due + self.linger).filter(|end| may_linger && now.uptime < *end);
+        self.lingers_until =
+            self.deadline.due().map(|due| due + self.linger).filter(|end| may_linger && now.uptime < *end);
         if self.out.is_some() || engine.is_mid_batch() || self.lingers_until.is_some() {
             return Decision::Wait;
         }
@@ -110,7 +120,8 @@ impl Commits {
     }
 
     fn was_just_checked(&self, now: Now) -> bool {
-        self.checked.is_some_and(|(tag, at)| tag == self.tag && now.uptime.saturating_sub(at) < self.interval / 2)
+        self.checked
+            .is_some_and(|(tag, at)| tag == self.tag && now.uptime.saturating_sub(at) < self.interval / 2)
     }
 
     pub fn checked_elsewhere(&mut self, tag: Tag, at: Duration) {

@@ -43,9 +43,13 @@ impl Delivery {
 
     fn count_streaks(&mut self, authors: impl Iterator<Item = Author>, rejections: &Rejections) {
         let mut rejected = rejections.iter().map(|(place, _)| *place).peekable();
-        let mut writes = authors.enumerate().map(|(place, author)| (author, rejected.next_if_eq(&place).is_some())).peekable();
+        let mut writes = authors
+            .enumerate()
+            .map(|(place, author)| (author, rejected.next_if_eq(&place).is_some()))
+            .peekable();
         while let Some((author, mut has_failed)) = writes.next() {
-            let is_same_record = |(next, _): &(Author, bool)| next.order == author.order && next.origin == author.origin;
+            let is_same_record =
+                |(next, _): &(Author, bool)| next.order == author.order && next.origin == author.origin;
             while let Some((_, also)) = writes.next_if(is_same_record) {
                 has_failed |= also;
             }
@@ -69,7 +73,9 @@ impl Delivery {
             return;
         }
         for streak in self.streaks {
-            if let Some(sink) = engine.plan().nodes.iter().position(|node| node.name == streak.sink && node.is_sink()) {
+            if let Some(sink) =
+                engine.plan().nodes.iter().position(|node| node.name == streak.sink && node.is_sink())
+            {
                 engine.rejected_in_a_row(sink, streak.length, streak.is_whole);
             }
         }

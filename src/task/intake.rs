@@ -115,7 +115,14 @@ impl Intake {
         }
     }
 
-    pub fn run(&mut self, engine: &mut Engine, records: &mut impl Records, is_finishing: bool, now: Now, out: &mut Output) -> Pause {
+    pub fn run(
+        &mut self,
+        engine: &mut Engine,
+        records: &mut impl Records,
+        is_finishing: bool,
+        now: Now,
+        out: &mut Output,
+    ) -> Pause {
         if self.awaits_lookup || matches!(self.obstacle, Some(Ending::Again(_))) {
             return Pause::Blocked;
         }
@@ -134,7 +141,9 @@ impl Intake {
             let commits = bounds.commits(load);
             let is_stopped = is_finishing || engine.stop().is_some() || self.obstacle.is_some();
             if engine.is_mid_batch() {
-                if let Some(cap) = self.lookups.overgrown(engine, load.bytes).filter(|_| self.pace == Pace::Batched) {
+                if let Some(cap) =
+                    self.lookups.overgrown(engine, load.bytes).filter(|_| self.pace == Pace::Batched)
+                {
                     self.obstacle = Some(Ending::Again(Caution { few_lookups: Some(cap), halt: None }));
                     return Pause::Blocked;
                 }
@@ -243,12 +252,14 @@ impl Intake {
     #[cold]
     fn meet_damage(&mut self, engine: &Engine, offset: i64, why: &str, out: &mut Output) {
         let (task, source) = (engine.task(), engine.plan().nodes[engine.entry()].source());
-        let what = format!("the batch of records at {task}, offset {offset} is damaged, and cannot be read: {why}");
+        let what =
+            format!("the batch of records at {task}, offset {offset} is damaged, and cannot be read: {why}");
         if source.is_some_and(|source| source.on_gap == OnGap::Resume) {
             let text = format!("{what}; its records are lost, and the task is going on, as on_gap says");
             out.reports.push(Report::Warning { about: format!("gap in {task}"), text });
         } else {
-            self.obstacle = Some(Ending::Failed(Failure::Damage { source: source.map(|source| source.name), what }));
+            self.obstacle =
+                Some(Ending::Failed(Failure::Damage { source: source.map(|source| source.name), what }));
         }
     }
 }

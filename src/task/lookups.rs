@@ -47,7 +47,8 @@ impl LookupBatch {
     /// The cap under which to read the batch's records again, if it has grown too large.
     #[inline]
     pub fn overgrown(&self, engine: &Engine, output_bytes: usize) -> Option<(NextOffset, usize)> {
-        let is_overgrown = self.size > 1 && output_bytes + engine.parked_bytes() > TOO_LARGE && self.began.is_some();
+        let is_overgrown =
+            self.size > 1 && output_bytes + engine.parked_bytes() > TOO_LARGE && self.began.is_some();
         is_overgrown.then(|| (engine.position(), (self.size / 8).max(1)))
     }
 }

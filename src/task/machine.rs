@@ -8,7 +8,9 @@ use super::deadline::Miss;
 use super::delivery::Delivery;
 use super::intake::{Intake, Pause};
 use super::meter::Meter;
-use super::protocol::{Action, Caution, Commit, Ending, Failure, Input, Now, Output, Pace, Report, Stall, StallKind, StopAt};
+use super::protocol::{
+    Action, Caution, Commit, Ending, Failure, Input, Now, Output, Pace, Report, Stall, StallKind, StopAt,
+};
 use super::stalls::{self, FiringTime};
 use crate::config::Plan;
 use crate::config::spec::OnFailure;
@@ -98,7 +100,8 @@ impl Task {
 
     /// Whether a request has been out for long enough that [`Input::Waiting`] matters.
     pub fn is_kept_waiting(&self, now: Now) -> bool {
-        self.intake.awaits_lookup() || self.commits.out().is_some_and(|(_, since)| now.uptime - since >= SLOW_REQUEST)
+        self.intake.awaits_lookup()
+            || self.commits.out().is_some_and(|(_, since)| now.uptime - since >= SLOW_REQUEST)
     }
 
     pub fn take_reports(&mut self) -> impl Iterator<Item = Report> {
@@ -121,10 +124,14 @@ impl Task {
                 (intake.partition.first_end, self.phase) = (end, Phase::Running);
             }
             Input::Written(Ok(delivery)) => self.take_delivery(delivery, now),
-            Input::Written(Err(mismatch)) => self.out.actions = [Action::End(Ending::Mismatch(mismatch))].into(),
+            Input::Written(Err(mismatch)) => {
+                self.out.actions = [Action::End(Ending::Mismatch(mismatch))].into()
+            }
             Input::Answered(answer) => intake.take_answer(engine, answer),
             Input::Letters { until, page } => intake.replay.take_page(engine.task(), until, page),
-            Input::Slowest(slowest) => intake.alignment.learn(slowest, engine.sent_watermark(), engine.sent_weight(), now.uptime),
+            Input::Slowest(slowest) => {
+                intake.alignment.learn(slowest, engine.sent_watermark(), engine.sent_weight(), now.uptime)
+            }
             Input::End { end, asked } => intake.partition.set_end(end, asked),
             Input::Partitions(partitions) => {
                 engine.expect_senders(&partitions);
@@ -164,7 +171,11 @@ impl Task {
 
     fn turn(&mut self, records: &mut impl Records, now: Now) -> Result<Action, Ending> {
         if self.phase != Phase::Running {
-            return if self.must_finish { Err(Ending::Finished) } else { Ok(Action::Sleep(now.uptime + LONGEST_SLEEP)) };
+            return if self.must_finish {
+                Err(Ending::Finished)
+            } else {
+                Ok(Action::Sleep(now.uptime + LONGEST_SLEEP))
+            };
         }
         if self.is_in_the_way() {
             return Err(Ending::Again(self.caution.clone()));
@@ -175,7 +186,8 @@ impl Task {
         self.check_stop()?;
         self.firing_time.observe(&self.engine, now.uptime);
         let is_idle = matches!(pause, Pause::Empty | Pause::Held);
-        let has_new_watermark = self.intake.partition.observe(&mut self.engine, is_idle, pause == Pause::Empty, now);
+        let has_new_watermark =
+            self.intake.partition.observe(&mut self.engine, is_idle, pause == Pause::Empty, now);
         self.out.actions.extend(self.intake.replay.read_on());
         let weight = self.engine.sent_weight();
         if self.intake.alignment.advance(self.engine.sent_watermark(), weight, now.uptime) {
@@ -195,7 +207,9 @@ impl Task {
         };
         match self.commits.decide(&self.engine, situation, now) {
             Decision::Commit => self.commit(now),
-            Decision::Check => self.out.actions.push_back(Action::Check(self.commits.send(Request::Check, now))),
+            Decision::Check => {
+                self.out.actions.push_back(Action::Check(self.commits.send(Request::Check, now)))
+            }
             Decision::Done => return Err(self.ending()),
             Decision::Wait => {}
         }
@@ -204,7 +218,11 @@ impl Task {
         }
         let has_work = pause == Pause::Yielded || pause == Pause::Full && !self.intake.is_full(&self.engine);
         let has_just_ended = !is_at_end && self.has_reached(self.end_of_run.map(|stop| stop.end));
-        Ok(if has_work || has_new_watermark || has_just_ended { Action::Yield } else { Action::Sleep(self.next_wake(is_idle, now)) })
+        Ok(if has_work || has_new_watermark || has_just_ended {
+            Action::Yield
+        } else {
+            Action::Sleep(self.next_wake(is_idle, now))
+        })
     }
 
     fn has_reached(&self, offset: Option<NextOffset>) -> bool {
@@ -213,10 +231,12 @@ impl Task {
 
     /// Tells the intake where to stop, and gives whether the task is at the end of the run.
     fn apply_stops(&mut self) -> bool {
-        let (halt, end) = (self.caution.halt.as_ref().map(|(offset, _)| *offset), self.end_of_run.map(|stop| stop.end));
+        let (halt, end) =
+            (self.caution.halt.as_ref().map(|(offset, _)| *offset), self.end_of_run.map(|stop| stop.end));
         let is_source = self.plan.nodes[self.engine.entry()].source().is_some();
         self.intake.stop_at = halt.or(end.filter(|_| is_source));
-        self.must_finish |= self.has_reached(halt) || matches!(self.engine.stop(), Some(Stop::Rejected { .. }));
+        self.must_finish |=
+            self.has_reached(halt) || matches!(self.engine.stop(), Some(Stop::Rejected { .. }));
         let is_at_end = self.has_reached(end);
         if is_at_end && self.end_of_run.is_some_and(|stop| stop.closes_windows) {
             self.engine.close();
@@ -236,12 +256,19 @@ impl Task {
     fn check_stop(&mut self) -> Result<(), Ending> {
         match self.engine.stop().cloned() {
             None | Some(Stop::Rejected { .. } | Stop::Streak { .. }) => {}
-            Some(Stop::Unreadable(why)) => return Err(Ending::Failed(Failure::Rekey { offset: self.engine.position(), why })),
+            Some(Stop::Unreadable(why)) => {
+                return Err(Ending::Failed(Failure::Rekey { offset: self.engine.position(), why }));
+            }
             Some(Stop::Error { stage, origin, error }) => {
                 let failure = Failure::Record { stage, origin, error };
-                let can_halt = origin.task == self.engine.task() && self.caution.halt.is_none() && self.pace == Pace::Batched;
+                let can_halt = origin.task == self.engine.task()
+                    && self.caution.halt.is_none()
+                    && self.pace == Pace::Batched;
                 return Err(match origin.offset.filter(|_| can_halt) {
-                    Some(offset) => Ending::Again(Caution { halt: Some((NextOffset(offset), failure)), ..self.caution.clone() }),
+                    Some(offset) => Ending::Again(Caution {
+                        halt: Some((NextOffset(offset), failure)),
+                        ..self.caution.clone()
+                    }),
                     None => Ending::Failed(failure),
                 });
             }
@@ -250,7 +277,9 @@ impl Task {
             None => Ok(()),
             // A commit that is cut off has its outbox sent again, which a Kafka sink would show.
             Some(Ending::Again(_)) if self.commits.out().is_some() => Ok(()),
-            Some(Ending::Again(caution)) => Err(Ending::Again(Caution { few_lookups: caution.few_lookups, ..self.caution.clone() })),
+            Some(Ending::Again(caution)) => {
+                Err(Ending::Again(Caution { few_lookups: caution.few_lookups, ..self.caution.clone() }))
+            }
             Some(_) => {
                 self.must_finish = true;
                 Ok(())
@@ -276,8 +305,12 @@ impl Task {
             Some(waiting) => waiting.trouble.clone(),
             None => Trouble::new("its script", "it is too slow for the batch that it was given"),
         };
-        let stall = Stall { kind: StallKind::MissedDeadline, stage, since: due, trouble: cause.clone().overdue() };
-        let missed = format!("{task} has missed checkpoint.deadline ({}) in stage {stage}, {in_a_row} in a row", spec.deadline);
+        let stall =
+            Stall { kind: StallKind::MissedDeadline, stage, since: due, trouble: cause.clone().overdue() };
+        let missed = format!(
+            "{task} has missed checkpoint.deadline ({}) in stage {stage}, {in_a_row} in a row",
+            spec.deadline
+        );
         if in_a_row <= spec.tolerable_failures {
             self.out.reports.push(Report::Late(format!("{missed}: {cause}")));
             if self.stalls(now).is_empty() && !self.waiting.as_ref().is_some_and(|waiting| waiting.is_stall) {
@@ -285,7 +318,10 @@ impl Task {
             }
             return Ok(());
         }
-        let passed = format!("{missed}, more than checkpoint.tolerable_failures ({}). The cause: {cause}", spec.tolerable_failures);
+        let passed = format!(
+            "{missed}, more than checkpoint.tolerable_failures ({}). The cause: {cause}",
+            spec.tolerable_failures
+        );
         if spec.on_failure == OnFailure::Exit {
             return Err(Ending::Failed(Failure::Deadline(passed)));
         }
@@ -305,7 +341,9 @@ impl Task {
     }
 
     fn next_wake(&self, is_idle: bool, now: Now) -> Duration {
-        let at = |time: WallTime| now.uptime + Duration::from_millis((time.0 - now.wall.0).clamp(1, 3_600_000) as u64);
+        let at = |time: WallTime| {
+            now.uptime + Duration::from_millis((time.0 - now.wall.0).clamp(1, 3_600_000) as u64)
+        };
         let can_commit = !self.intake.awaits_lookup();
         let is_free = can_commit && self.commits.is_free();
         let times = [

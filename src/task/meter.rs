@@ -92,8 +92,14 @@ impl Meter {
     }
 
     /// Blames the stage that is `waiting`, or else the one that has taken longest.
-    pub fn missed(&self, due: Duration, (wall, now): (WallTime, Duration), waiting: Option<&Waiting>) -> CheckpointRecord {
-        let mut stages = self.in_flight.as_ref().map_or_else(|| self.spent_so_far(), |sent| sent.spent.clone());
+    pub fn missed(
+        &self,
+        due: Duration,
+        (wall, now): (WallTime, Duration),
+        waiting: Option<&Waiting>,
+    ) -> CheckpointRecord {
+        let mut stages =
+            self.in_flight.as_ref().map_or_else(|| self.spent_so_far(), |sent| sent.spent.clone());
         let slowest = stages.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(stage, _)| *stage);
         let commit_ms = self.in_flight.as_ref().map(|sent| ms(now - sent.at));
         if let Some(waiting) = waiting {

@@ -24,6 +24,6 @@ pub use commits::until_next_beat;
 pub use delivery::Delivery;
 pub use machine::Task;
 pub use protocol::{
-    Action, Answer, Caution, Commit, Crowding, Ending, Failure, Input, Limits, Need, Now, Pace, Report, Slowest, Stall,
-    StallKind, StopAt,
+    Action, Answer, Caution, Commit, Crowding, Ending, Failure, Input, Limits, Need, Now, Pace, Report,
+    Slowest, Stall, StallKind, StopAt,
 };

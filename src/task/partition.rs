@@ -45,7 +45,8 @@ impl Partition {
 
     /// Whether there are unread records that the broker already had a while ago.
     pub fn is_behind(&self, position: NextOffset, now: WallTime) -> bool {
-        self.first_end > position || self.end.is_some_and(|(end, asked)| end > position && now.0 - asked.0 > BEHIND_AFTER_MS)
+        self.first_end > position
+            || self.end.is_some_and(|(end, asked)| end > position && now.0 - asked.0 > BEHIND_AFTER_MS)
     }
 
     /// Compares what has been read with what the broker last said there is. `is_idle` is whether the engine
@@ -56,7 +57,8 @@ impl Partition {
         if has_read_all {
             self.last_error = None;
         }
-        self.starved_since = (wants_records && !has_read_all).then(|| self.starved_since.unwrap_or(now.uptime));
+        self.starved_since =
+            (wants_records && !has_read_all).then(|| self.starved_since.unwrap_or(now.uptime));
 
         let is_caught_up = has_read_all && is_idle;
         let deadline = engine.plan().spec.checkpoint.deadline.0;
@@ -71,7 +73,11 @@ impl Partition {
     }
 
     pub fn starving(&self) -> Option<Starving<'_>> {
-        Some(Starving { since: self.starved_since?, end: self.end?.0, last_error: self.last_error.as_deref() })
+        Some(Starving {
+            since: self.starved_since?,
+            end: self.end?.0,
+            last_error: self.last_error.as_deref(),
+        })
     }
 
     pub fn silent_sender(&self) -> Option<(TaskId, Duration)> {

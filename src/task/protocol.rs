@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::delivery::Delivery;
-use crate::engine::{Batch, Partitions, Schema, SchemaId};
 use crate::config::plan::NodeId;
+use crate::engine::{Batch, Partitions, Schema, SchemaId};
 use crate::model::checkpoint::Mismatch;
 use crate::model::counts::{CheckpointRecord, Counts};
 use crate::model::dead_letter::Entry;
@@ -35,16 +35,25 @@ pub enum Input {
     /// There is a new plan. It may be what a stalled request needs, so that is not waited for.
     Reloaded,
     /// The answer to [`Action::Open`]: where reading starts, and where the partition ends.
-    Opened { first: NextOffset, end: NextOffset },
+    Opened {
+        first: NextOffset,
+        end: NextOffset,
+    },
     /// The answer to [`Action::Commit`], [`Action::Deliver`] or [`Action::Check`].
     Written(Result<Delivery, Mismatch>),
     Answered(Answer),
     /// The answer to [`Action::ReadLetters`].
-    Letters { until: String, page: Vec<Entry> },
+    Letters {
+        until: String,
+        page: Vec<Entry>,
+    },
     /// The answer to [`Action::FindSlowest`]. With `None`, no other sender has a backlog.
     Slowest(Option<Slowest>),
     /// The end of the partition, and when the broker was asked for it.
-    End { end: NextOffset, asked: WallTime },
+    End {
+        end: NextOffset,
+        asked: WallTime,
+    },
     Partitions(Partitions),
     StopAt(Option<StopAt>),
     /// Someone wants the dead letters up to this entry replayed.
@@ -97,7 +106,10 @@ pub enum Action {
     /// See whether Redis still holds this commit. A quiet task would otherwise never notice a loss.
     Check(Tag),
     Ask(Need),
-    ReadLetters { after: Option<String>, until: String },
+    ReadLetters {
+        after: Option<String>,
+        until: String,
+    },
     FindSlowest,
     /// Let other tasks run, and step again.
     Yield,
@@ -154,12 +166,26 @@ pub struct Caution {
 #[derive(Clone, Debug)]
 pub enum Failure {
     /// `on_error: exit`
-    Record { stage: Name, origin: Origin, error: String },
+    Record {
+        stage: Name,
+        origin: Origin,
+        error: String,
+    },
     /// `on_error: exit`, for a write that its target rejected.
-    Write { stage: Name, origin: Origin, error: String },
-    Rekey { offset: NextOffset, why: Unreadable },
+    Write {
+        stage: Name,
+        origin: Origin,
+        error: String,
+    },
+    Rekey {
+        offset: NextOffset,
+        why: Unreadable,
+    },
     /// A batch in the log cannot be read. `source` is `None` in a re-key topic.
-    Damage { source: Option<Name>, what: String },
+    Damage {
+        source: Option<Name>,
+        what: String,
+    },
     /// `checkpoint.on_failure: exit`, with the deadlines that were missed and why.
     Deadline(String),
 }
@@ -194,9 +220,16 @@ pub enum StallKind {
 pub enum Report {
     Counted(Name, Counts),
     Checkpoint(CheckpointRecord),
-    DeadLetter { stage: Name, origin: Origin, error: String },
+    DeadLetter {
+        stage: Name,
+        origin: Origin,
+        error: String,
+    },
     /// Shown until another about the same thing replaces it.
-    Warning { about: String, text: String },
+    Warning {
+        about: String,
+        text: String,
+    },
     /// A line for the log alone.
     Late(String),
 }

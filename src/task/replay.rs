@@ -46,7 +46,9 @@ impl Replay {
             Some((id, _)) => self.cursor = Some(id.clone()),
             None => self.finished = Some(until),
         }
-        let own = page.into_iter().filter_map(|(id, letter)| Some((id, letter.ok().filter(|letter| letter.task == task)?)));
+        let own = page
+            .into_iter()
+            .filter_map(|(id, letter)| Some((id, letter.ok().filter(|letter| letter.task == task)?)));
         self.queue.extend(own);
         self.has_unconfirmed |= !self.queue.is_empty();
     }

@@ -50,12 +50,15 @@ pub fn find(engine: &Engine, intake: &Intake, firing_time: &FiringTime, now: Dur
     let plan = engine.plan();
     let (entry, deadline) = (plan.nodes[engine.entry()].name, plan.spec.checkpoint.deadline.0);
     let mut stalls = Vec::new();
-    let mut add = |kind, stage, since, trouble: Trouble| stalls.push(Stall { kind, stage, since, trouble: trouble.overdue() });
+    let mut add = |kind, stage, since, trouble: Trouble| {
+        stalls.push(Stall { kind, stage, since, trouble: trouble.overdue() })
+    };
 
     if let Some(Stop::Streak { stage, count }) = engine.stop() {
         // The errors may quote records, so they go to the log and the stream, not to the status.
-        let message =
-            format!("{count} records in a row became dead letters; see why with `etl dead-letters list`, then reload or restart");
+        let message = format!(
+            "{count} records in a row became dead letters; see why with `etl dead-letters list`, then reload or restart"
+        );
         let trouble = Trouble::new(format!("a fix to stage {stage}"), message);
         add(StallKind::Streak, *stage, now, trouble.governed_by("dead_letters.max_consecutive"));
     }
@@ -65,7 +68,10 @@ pub fn find(engine: &Engine, intake: &Intake, firing_time: &FiringTime, now: Dur
     let timeout = plan.spec.kafka.timeout;
     if let Some(starving) = intake.partition.starving().filter(|starving| now - starving.since >= timeout.0) {
         let cause = starving.last_error.map_or(String::new(), |why| format!(": {why}"));
-        let message = format!("the partition has records up to offset {}, but none arrived within {timeout}{cause}", starving.end.0);
+        let message = format!(
+            "the partition has records up to offset {}, but none arrived within {timeout}{cause}",
+            starving.end.0
+        );
         let trouble = Trouble::new(plan.spec.kafka.label(), message);
         add(StallKind::NoRecords, entry, starving.since, trouble.governed_by("kafka.timeout"));
     }
@@ -75,10 +81,19 @@ pub fn find(engine: &Engine, intake: &Intake, firing_time: &FiringTime, now: Dur
             show_elapsed(silence)
         );
         let trouble = Trouble::new(format!("the task {sender}"), message);
-        add(StallKind::SilentSender, entry, now.saturating_sub(silence), trouble.governed_by("checkpoint.deadline"));
+        add(
+            StallKind::SilentSender,
+            entry,
+            now.saturating_sub(silence),
+            trouble.governed_by("checkpoint.deadline"),
+        );
     }
     if let Some((slowest, since)) = intake.alignment.held_by().filter(|(_, since)| now - *since >= deadline) {
-        let at = if slowest.watermark > EventTime::DAWN { format!("at {}", time::show(slowest.watermark.0)) } else { "with no watermark yet".into() };
+        let at = if slowest.watermark > EventTime::DAWN {
+            format!("at {}", time::show(slowest.watermark.0))
+        } else {
+            "with no watermark yet".into()
+        };
         let message = format!(
             "it is behind in event time, {at}, and has not moved for {}. This task waits for it, since what it sent \
              on meanwhile would pile up as state; see the process that has it",
@@ -88,9 +103,18 @@ pub fn find(engine: &Engine, intake: &Intake, firing_time: &FiringTime, now: Dur
         add(StallKind::HeldBack, entry, since, trouble.governed_by("checkpoint.deadline"));
     }
     if let Some(firing) = engine.firing().filter(|_| firing_time.busy >= deadline) {
-        let message = format!("the task has taken no input for {}: {}", show_elapsed(firing_time.busy), firing.describe());
+        let message = format!(
+            "the task has taken no input for {}: {}",
+            show_elapsed(firing_time.busy),
+            firing.describe()
+        );
         let trouble = Trouble::new(format!("the timers of stage {}", firing.stage), message);
-        add(StallKind::Firing, firing.stage, now.saturating_sub(firing_time.busy), trouble.governed_by("checkpoint.deadline"));
+        add(
+            StallKind::Firing,
+            firing.stage,
+            now.saturating_sub(firing_time.busy),
+            trouble.governed_by("checkpoint.deadline"),
+        );
     }
     stalls
 }

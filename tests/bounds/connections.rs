@@ -1,5 +1,7 @@
 //! Clients that hold connections to the HTTP port cannot use up the process's descriptors.
 
+#![allow(unsafe_code, reason = "the standard library cannot set a process's limits")]
+
 use std::io::Write;
 use std::net::TcpStream;
 use std::ptr;

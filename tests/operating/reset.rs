@@ -1,5 +1,7 @@
 //! `etl reset`
 
+#![allow(unsafe_code, reason = "the question is asked only on a terminal, which the child must be given")]
+
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;

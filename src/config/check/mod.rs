@@ -13,11 +13,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::plan::{Kind, Node, OnRepeat, Plan, Script};
-use super::problem::{Report, suggest};
-use super::scalars::Count;
+use super::spec::scalars::Count;
 use super::spec::{OnLoss, Pipeline};
-use super::{table_file, tree};
+use super::table_file;
+use super::text::{Report, suggest, tree};
 use crate::model::Name;
+use crate::model::mistake::Mistake;
 use crate::model::units::show_duration;
 
 /// The checks that need the libraries which `config` does not import.
@@ -62,8 +63,9 @@ pub fn plan(
     check.redis(&mut spec.redis, tree.at("redis"));
     check.tables(&spec, tree.at("tables"));
     check.tests(&spec, tree.at("tests"));
-    let home =
-        spec.checkpoint.redis.map_or(check.connections.first().copied(), |name| check.connection(Some(name), tree.at("checkpoint")));
+    let home = spec.checkpoint.redis.map_or(check.connections.first().copied(), |name| {
+        check.connection(Some(name), tree.at("checkpoint"))
+    });
     let wired = check.wire(&mut spec, tree)?;
     check.deadlines(&spec, &wired);
     let nodes: Vec<_> = wired.into_iter().map(|(node, _)| node).collect();
@@ -77,8 +79,18 @@ pub fn plan(
     if spec.runtime.workers.get_or_insert(Count(cores)).0 > 1024 {
         check.report.blame(tree.at("runtime").at("workers"), "more than 1024 workers is refused");
     }
+    let secrets = check.report.secrets.clone();
     let warnings = outputs::never_emitted(&nodes);
-    Some(Plan { spec, nodes, home: home?, on_loss, files: check.files, printed: String::new(), warnings })
+    Some(Plan {
+        spec,
+        nodes,
+        home: home?,
+        on_loss,
+        files: check.files,
+        printed: String::new(),
+        secrets,
+        warnings,
+    })
 }
 
 impl Check<'_> {
@@ -88,12 +100,12 @@ impl Check<'_> {
         let problem = match name {
             Some(name) if self.connections.contains(&name) => return Some(name),
             Some(name) if self.declared.contains(&*name) && !self.report.is_clean() => return None,
-            Some(name) => format!("no Redis connection is named `{name}`; {}", suggest(&name, names())),
+            Some(name) => {
+                Mistake::new(format!("no Redis connection is named `{name}`")).hint(suggest(&name, names()))
+            }
             None if self.connections.len() <= 1 => return self.connections.first().copied(),
-            None => format!(
-                "say which connection to use; add `redis:` with one of {}",
-                names().collect::<Vec<_>>().join(", ")
-            ),
+            None => Mistake::new("say which connection to use")
+                .hint(format!("add `redis:` with one of {}", names().collect::<Vec<_>>().join(", "))),
         };
         self.report.blame(at.at("redis"), problem);
         None
@@ -109,7 +121,8 @@ impl Check<'_> {
             [first, second, ..] => {
                 self.report.at(
                     &at.at(second).place,
-                    format!("`{first}` and `{second}` exclude each other; give one of {choices}"),
+                    Mistake::new(format!("`{first}` and `{second}` exclude each other"))
+                        .hint(format!("give one of {choices}")),
                 );
             }
         }
@@ -131,9 +144,10 @@ impl Check<'_> {
                         self.report.blame(at.at("file"), why);
                     }
                 }
-                None if key.is_some() => self
-                    .report
-                    .blame(at.at("key"), "a topic's rows are found by their Kafka key; remove `key`"),
+                None if key.is_some() => self.report.blame(
+                    at.at("key"),
+                    Mistake::new("a topic's rows are found by their Kafka key").hint("remove `key`"),
+                ),
                 _ => {}
             }
         }
@@ -144,21 +158,26 @@ impl Check<'_> {
             let at = at.nth(index);
             for name in test.tables.keys().filter(|name| !spec.tables.contains_key(name)) {
                 let hint = suggest(name, spec.tables.keys().map(|name| name.as_str()));
-                self.report.blame(at.at("tables").at(name), format!("no table is named `{name}`; {hint}"));
+                self.report.blame(
+                    at.at("tables").at(name),
+                    Mistake::new(format!("no table is named `{name}`")).hint(hint),
+                );
             }
             for (index, step) in test.steps.iter().enumerate() {
                 let at = at.at("steps").nth(index);
                 if step.tombstone || at.get("tombstone").is_none() {
                     self.exactly_one(at, &["send", "raw", "tombstone", "advance"]);
                 } else {
-                    self.report
-                        .blame(at.at("tombstone"), "`tombstone` can only be true; otherwise leave it out");
+                    self.report.blame(
+                        at.at("tombstone"),
+                        Mistake::new("`tombstone` can only be true").hint("otherwise leave it out"),
+                    );
                 }
                 let sources = || spec.sources.iter().map(|source| source.name.as_str());
                 if let Some(name) = step.source.filter(|name| !sources().any(|known| known == &**name)) {
                     self.report.blame(
                         at.at("source"),
-                        format!("no source is named `{name}`; {}", suggest(&name, sources())),
+                        Mistake::new(format!("no source is named `{name}`")).hint(suggest(&name, sources())),
                     );
                 }
             }
@@ -188,13 +207,12 @@ impl Check<'_> {
             }
             let deadline = spec.checkpoint.deadline;
             if node.is_sink() && total > deadline.0 {
-                let message = format!(
-                    "the timeouts up to `{}` add up to {}, more than checkpoint.deadline ({deadline}); \
-                     raise the deadline, or lower one of: {}",
+                let message = Mistake::new(format!(
+                    "the timeouts up to `{}` add up to {}, more than checkpoint.deadline ({deadline})",
                     node.name,
-                    show_duration(total),
-                    steps.join(" + ")
-                );
+                    show_duration(total)
+                ))
+                .hint(format!("raise the deadline, or lower one of: {}", steps.join(" + ")));
                 self.report.blame(at.at("timeout"), message);
             }
             longest.push((total, steps));

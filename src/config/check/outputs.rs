@@ -1,7 +1,7 @@
 //! Finds a `from` that names an output which its script never emits to.
 
 use crate::config::plan::{Kind, Node};
-use crate::config::suggest;
+use crate::config::text::suggest;
 
 /// One warning for each such output. A script whose outputs cannot be known gets none.
 pub fn never_emitted(nodes: &[Node]) -> Vec<String> {
@@ -66,7 +66,8 @@ mod tests {
 
     #[test]
     fn outputs_are_known_only_where_each_is_written_out() {
-        let code = r#"ctx:emit({a = f(1, ")"), b = 2}, "hot") ctx:emit(e) ctx:delete(e, 'gone') ctx:emit{x = 1}"#;
+        let code =
+            r#"ctx:emit({a = f(1, ")"), b = 2}, "hot") ctx:emit(e) ctx:delete(e, 'gone') ctx:emit{x = 1}"#;
         assert_eq!(named_outputs(code), Some(vec!["gone", "hot"]));
         for code in ["ctx:emit(e, e.kind)", "ctx:emit(e, 'a' .. 'b')", "require 'route'"] {
             assert_eq!(named_outputs(code), None, "{code}");

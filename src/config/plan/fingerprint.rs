@@ -35,7 +35,8 @@ impl Fingerprint {
     pub fn of(plan: &Plan, id: NodeId, partitions: impl Fn(Name) -> usize) -> Option<Self> {
         let node = &plan.nodes[id];
         let clock = node.keying.as_ref()?.clock;
-        let mut keys: Vec<_> = node.inputs.iter().flat_map(|input| &input.key_by).map(Template::canonical).collect();
+        let mut keys: Vec<_> =
+            node.inputs.iter().flat_map(|input| &input.key_by).map(Template::canonical).collect();
         keys.sort();
         keys.dedup();
         let window = if let Kind::Window(window) = &node.kind { Some(window) } else { None };
@@ -43,11 +44,14 @@ impl Fingerprint {
             shape: window.shape,
             zone: window.zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC").into(),
             aggregates: match &window.fold {
-                Fold::Builtin(fields) => Some(fields.iter().map(|(name, of)| (name.clone(), of.to_string())).collect()),
+                Fold::Builtin(fields) => {
+                    Some(fields.iter().map(|(name, of)| (name.clone(), of.to_string())).collect())
+                }
                 Fold::Lua(_) => None,
             },
         });
-        let partitions = plan.host_topics(id).into_iter().map(|topic| (topic.to_string(), partitions(topic))).collect();
+        let partitions =
+            plan.host_topics(id).into_iter().map(|topic| (topic.to_string(), partitions(topic))).collect();
         Some(Self { kind: node.kind_name().into(), keys, clock, window, partitions })
     }
 
@@ -83,7 +87,8 @@ impl fmt::Display for Fingerprint {
                 None => f.write_str(", lua")?,
             }
         }
-        let hosts: Vec<_> = self.partitions.iter().map(|(topic, count)| format!("{count} partitions of {topic}")).collect();
+        let hosts: Vec<_> =
+            self.partitions.iter().map(|(topic, count)| format!("{count} partitions of {topic}")).collect();
         write!(f, ", over {}", hosts.join(" and "))
     }
 }

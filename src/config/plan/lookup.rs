@@ -48,7 +48,9 @@ impl LookupPlan {
     /// How long a query may wait for a connection, where there is a pool.
     pub fn pool_timeout(self, spec: &Pipeline) -> Option<Duration> {
         match self {
-            Self::Redis { connection, .. } => spec.redis.named(connection).map(|redis| redis.pool.acquire_timeout.0),
+            Self::Redis { connection, .. } => {
+                spec.redis.named(connection).map(|redis| redis.pool.acquire_timeout.0)
+            }
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct Plan {
     pub files: Vec<PathBuf>,
     /// The config with its defaults and without its secrets, after a comment for each value of a later layer.
     pub printed: String,
+    /// What came from outside into the config's free text, such as a command's arguments.
+    pub secrets: Secrets,
     /// What is valid, but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -188,7 +190,10 @@ impl Plan {
 
     /// Each of [`Self::topics`], with the node at which its tasks start.
     pub fn entries(&self) -> impl Iterator<Item = (Name, NodeId)> {
-        self.nodes.iter().enumerate().flat_map(|(id, node)| node.topics().into_iter().map(move |topic| (topic, id)))
+        self.nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(id, node)| node.topics().into_iter().map(move |topic| (topic, id)))
     }
 
     /// The nodes that run in the tasks which start at `entry`, in order.
@@ -198,7 +203,10 @@ impl Plan {
 
     /// The topics in whose tasks a node runs.
     pub fn host_topics(&self, node: NodeId) -> Vec<Name> {
-        self.entries().filter(|(_, entry)| self.local_nodes(*entry).contains(&node)).map(|(topic, _)| topic).collect()
+        self.entries()
+            .filter(|(_, entry)| self.local_nodes(*entry).contains(&node))
+            .map(|(topic, _)| topic)
+            .collect()
     }
 
     /// The topics whose tasks send to a re-keyed stage.

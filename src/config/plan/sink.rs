@@ -48,7 +48,9 @@ impl SinkPlan {
     /// The part of a commit that its writes go in.
     pub fn empty_part(&self) -> Part {
         match self {
-            Self::Redis { connection, .. } => Part { target: *connection, writes: Writes::Redis(Default::default()) },
+            Self::Redis { connection, .. } => {
+                Part { target: *connection, writes: Writes::Redis(Default::default()) }
+            }
             Self::Kafka(_) => Part { target: KAFKA, writes: Writes::Kafka(Default::default()) },
         }
     }
@@ -66,7 +68,9 @@ impl SinkPlan {
         let replaces = |name: &str| name.contains("SET") && !name.ends_with("NX") || name == "ZADD";
         match self {
             Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => true,
-            Self::Redis { write: Write::Commands(commands), .. } => commands.iter().any(|command| replaces(command.name)),
+            Self::Redis { write: Write::Commands(commands), .. } => {
+                commands.iter().any(|command| replaces(command.name))
+            }
             Self::Kafka(_) => false,
         }
     }
@@ -74,7 +78,9 @@ impl SinkPlan {
     /// How long a write may wait for a connection, where there is a pool.
     pub fn pool_timeout(&self, spec: &Pipeline) -> Option<Duration> {
         match self {
-            Self::Redis { connection, .. } => spec.redis.named(*connection).map(|redis| redis.pool.acquire_timeout.0),
+            Self::Redis { connection, .. } => {
+                spec.redis.named(*connection).map(|redis| redis.pool.acquire_timeout.0)
+            }
             Self::Kafka(_) => None,
         }
     }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OnError;
-use crate::config::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
+use super::on_error::OnError;
+use super::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
+use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::{Name, time};
 
@@ -111,16 +112,15 @@ pub enum Start {
 }
 
 impl FromStr for Start {
-    type Err = String;
+    type Err = Mistake;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Mistake> {
         match text {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
             _ => time::parse(text, None).map(|ms| Self::At(ms.max(0))).map_err(|_| {
-                format!(
-                    "`{text}` is not a position; write earliest, latest or a time like 2025-01-31T09:30:00Z"
-                )
+                Mistake::new(format!("`{text}` is not a position"))
+                    .hint("write earliest, latest or a time like 2025-01-31T09:30:00Z")
             }),
         }
     }

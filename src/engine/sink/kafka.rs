@@ -7,7 +7,13 @@ use crate::model::dead_letter::{DeadLetter, Resume};
 use crate::model::message::{Message, Messages};
 use crate::model::record::{Headers, Record};
 
-pub fn render(sink: &KafkaSink, record: Record, author: Author, out: &mut Messages, counts: &mut Counts) -> Result<(), String> {
+pub fn render(
+    sink: &KafkaSink,
+    record: Record,
+    author: Author,
+    out: &mut Messages,
+    counts: &mut Counts,
+) -> Result<(), String> {
     let deletion = record.meta.deletion;
     let key = sink.key.as_ref().map(|key| key.rendered(record)).transpose()?;
     if deletion && key.is_none() {

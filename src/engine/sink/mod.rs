@@ -12,7 +12,13 @@ use crate::model::writes::Writes;
 
 /// Adds all of a record's writes, or after an error none.
 #[inline]
-pub fn render(sink: &SinkPlan, record: Record, author: Author, out: &mut Writes, counts: &mut Counts) -> Result<(), String> {
+pub fn render(
+    sink: &SinkPlan,
+    record: Record,
+    author: Author,
+    out: &mut Writes,
+    counts: &mut Counts,
+) -> Result<(), String> {
     match sink {
         SinkPlan::Redis { write, .. } => redis::render(write, record, author, out.commands(), counts),
         SinkPlan::Kafka(sink) => kafka::render(sink, record, author, out.messages(), counts),

@@ -1,7 +1,7 @@
 //! Renders a record as Redis commands.
 
 use crate::config::plan::{CommandTemplate, Write};
-use crate::config::scalars::Either;
+use crate::config::spec::scalars::Either;
 use crate::config::spec::{Hset, Setex, Ttl};
 use crate::model::commands::{Author, Commands, MAX_TTL};
 use crate::model::counts::{Counts, Dropped};

@@ -116,12 +116,17 @@ impl<'a> Given<'a> {
     #[inline]
     fn numeric(function: Function, value: Value) -> Result<Self, String> {
         let inside = value.string().and_then(|text| Doc::parsed(&text).ok());
-        let inside = inside.as_ref().map(Doc::root).filter(|inside| matches!(inside.kind(), Kind::Integer | Kind::Float));
+        let inside = inside
+            .as_ref()
+            .map(Doc::root)
+            .filter(|inside| matches!(inside.kind(), Kind::Integer | Kind::Float));
         let value = inside.unwrap_or(value);
         Ok(match (function, Number::of(value)?) {
             (Function::Min | Function::Max, number) => Self::Number(number),
             (_, Number::Integer(integer)) => Self::Amount(Total::of_integer(integer)),
-            (_, Number::Float(float)) => Self::Amount(Total::of_decimal(&String::from_utf8_lossy(value.raw()), float)),
+            (_, Number::Float(float)) => {
+                Self::Amount(Total::of_decimal(&String::from_utf8_lossy(value.raw()), float))
+            }
         })
     }
 }
@@ -211,7 +216,9 @@ impl Cell {
         match self {
             Self::Count(count) => doc.integer(*count),
             Self::Sum { count: 0, .. } if function == Function::Avg => doc.null(),
-            Self::Sum { total, count } if function == Function::Avg => Number::Float(total.float() / *count as f64).emit(doc),
+            Self::Sum { total, count } if function == Function::Avg => {
+                Number::Float(total.float() / *count as f64).emit(doc)
+            }
             Self::Sum { total, .. } => total.emit(doc),
             Self::Extreme(Some(number)) => number.emit(doc),
             Self::Pick(Some(pick)) => doc.value(pick.value.root()),
@@ -268,7 +275,8 @@ impl Cell {
             0 => Self::Count(reader.uint()?),
             // Version 1 summed integers and floats apart. The kind 2 says that there were floats.
             kind @ (1 | 2) => {
-                let (mut total, floats) = (Total::of_integer(integer(reader)?), f64::from_bits(reader.uint()?));
+                let (mut total, floats) =
+                    (Total::of_integer(integer(reader)?), f64::from_bits(reader.uint()?));
                 if kind == 2 {
                     total.add(&Total::of_decimal(ryu::Buffer::new().format(floats), floats));
                 }

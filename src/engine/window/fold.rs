@@ -71,7 +71,16 @@ impl<'a> Fold<'a> {
     ) -> Result<(), RecordError> {
         let (from, allowance) = (Name::default(), Allowance::default());
         script.call(
-            &Call { function, meta, from, time: meta.time, now: self.now, watermark: EventTime::DAWN, state: None, allowance },
+            &Call {
+                function,
+                meta,
+                from,
+                time: meta.time,
+                now: self.now,
+                watermark: EventTime::DAWN,
+                state: None,
+                allowance,
+            },
             outcome,
         )
     }

@@ -37,7 +37,9 @@ impl Doc {
         let rounded = std::mem::take(self);
         self.amended(rounded.root(), original.root(), &|doc, value, original| {
             let is_same = |original: &Value| {
-                original.is_long_decimal() && value.kind() == Kind::Float && original.number::<f64>() == value.number()
+                original.is_long_decimal()
+                    && value.kind() == Kind::Float
+                    && original.number::<f64>() == value.number()
             };
             doc.value(original.filter(is_same).unwrap_or(value));
         });
@@ -60,8 +62,11 @@ impl Doc {
                 self.end(list);
             }
             Kind::Map => {
-                let others: hashbrown::HashMap<_, _> =
-                    other.into_iter().flat_map(Value::pairs).map(|(key, value)| (key.string(), value)).collect();
+                let others: hashbrown::HashMap<_, _> = other
+                    .into_iter()
+                    .flat_map(Value::pairs)
+                    .map(|(key, value)| (key.string(), value))
+                    .collect();
                 let map = self.begin_map();
                 for (key, item) in value.pairs() {
                     self.copy_key(key);

@@ -13,7 +13,9 @@ impl Value<'_> {
         } else if self.string().is_some_and(|text| holds_json(&text)) {
             Some("the record is a string with JSON inside; set `envelope: json_string` on the source")
         } else if self.get(b"schema").is_some() && self.get(b"payload").is_some() {
-            Some("the record has Kafka Connect's `schema` and `payload`; set `envelope: connect` on the source")
+            Some(
+                "the record has Kafka Connect's `schema` and `payload`; set `envelope: connect` on the source",
+            )
         } else {
             None
         }
@@ -42,7 +44,9 @@ impl Value<'_> {
             if let Some((index, item)) = inner.items().enumerate().find(|(_, item)| is_binary(item)) {
                 path += &format!("[{index}]");
                 inner = item;
-            } else if let Some((key, value)) = inner.pairs().find(|(key, value)| is_binary(key) || is_binary(value)) {
+            } else if let Some((key, value)) =
+                inner.pairs().find(|(key, value)| is_binary(key) || is_binary(value))
+            {
                 path += &format!(".{}", String::from_utf8_lossy(key.raw()));
                 inner = value;
             } else {

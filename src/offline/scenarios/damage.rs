@@ -8,9 +8,9 @@ use serde_json::json;
 use super::{Hash, START, Scenario, Step};
 use crate::engine::{Engine, Work};
 use crate::model::checkpoint::Rest;
-use crate::model::writes::{Letters, Part, Writes};
 use crate::model::outbox::{Outbox, Tag};
 use crate::model::record::{Fetched, Headers};
+use crate::model::writes::{Letters, Part, Writes};
 use crate::model::{Name, NextOffset, TaskId, WallTime, wire};
 
 const STAGES: &str = "\
@@ -60,7 +60,8 @@ fn sample() -> Sample {
         sender.accept(&fetched(offset as i64, value.as_bytes())).unwrap();
     }
     let effects = sender.cut(Tag::default().next()).effects;
-    let letters = Letters { added: effects.dead.into_iter().map(|(_, letter)| letter).collect(), replayed: Vec::new() };
+    let letters =
+        Letters { added: effects.dead.into_iter().map(|(_, letter)| letter).collect(), replayed: Vec::new() };
     let mut outbox = Outbox { parts: effects.parts, ..Outbox::default() };
     outbox.parts.push(Part { target: HOME, writes: Writes::Letters(letters) });
     Sample { state: stored.remove(&task("p-s-rekey")).unwrap().1, scenario, outbox }

@@ -86,7 +86,8 @@ impl Scenario {
 
     fn play(&self, steps: &[Step], restores: bool) -> (Vec<(String, Value)>, Checkpoints) {
         let mut stored: Checkpoints = BTreeMap::new();
-        let mut driver = Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START)).unwrap();
+        let mut driver =
+            Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START)).unwrap();
         driver.on_commit = Some(Box::new(|task, progress, now| {
             let (position, hash) = stored.entry(task).or_default();
             let before = (*position, hash.clone());

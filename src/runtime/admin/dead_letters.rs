@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::model::dead_letter::Entry;
-use crate::runtime::notes;
 use crate::runtime::fatal::Fatal;
+use crate::runtime::notes;
 use crate::status::Wait;
 
 /// Who runs a replay that has been asked for.

@@ -30,9 +30,10 @@ pub async fn doctor(plan: &Plan, file: &str, report: impl FnMut(Finding)) -> Res
         checked.unwrap_or_else(|trouble| doctor.fail(trouble));
     }
     match doctor.kafka(&kafka, file).await {
-        Ok(topics) if is_home_up => {
-            doctor.stored(&connections.home, &topics, file).await.unwrap_or_else(|trouble| doctor.fail(trouble))
-        }
+        Ok(topics) if is_home_up => doctor
+            .stored(&connections.home, &topics, file)
+            .await
+            .unwrap_or_else(|trouble| doctor.fail(trouble)),
         Ok(_) => {}
         Err(trouble) => doctor.fail(trouble),
     }
@@ -88,10 +89,7 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
             .nodes
             .iter()
             .flat_map(|node| node.topics().into_iter().map(|topic| (topic, node.source().is_none())));
-        let written = plan
-            .nodes
-            .iter()
-            .filter_map(|node| node.sink()?.topic());
+        let written = plan.nodes.iter().filter_map(|node| node.sink()?.topic());
         let tables = plan.spec.tables.values().filter_map(|table| Some(table.topic?.0));
         for (number, (name, is_rekey)) in
             read.chain(written.chain(tables).map(|topic| (topic, false))).enumerate()
@@ -127,7 +125,8 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
             }
         }
         let about = format!("group {}", plan.group());
-        let read: Topics = topics.clone().into_iter().filter(|(name, _)| plan.topics().contains(name)).collect();
+        let read: Topics =
+            topics.clone().into_iter().filter(|(name, _)| plan.topics().contains(name)).collect();
         if let Ok(Some(conflict)) = group_conflict(kafka, &self.wait, plan, &read, file).await {
             self.say(Severity::Failure, about, conflict.message);
             return Ok(topics);
@@ -181,7 +180,8 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         let plan = self.plan;
         let known = home.notes(&self.wait, home_limit(plan)).await?;
         for (id, node) in plan.nodes.iter().enumerate() {
-            let (about, stored) = (format!("stage {}", node.name), known.get(&notes::fingerprint_field(&node.name)));
+            let (about, stored) =
+                (format!("stage {}", node.name), known.get(&notes::fingerprint_field(&node.name)));
             let Some((stored, print)) = stored.zip(notes::fingerprint(plan, topics, id)) else { continue };
             match notes::check_fingerprint(node.name, stored, &print, file) {
                 Ok(()) => self.say(Severity::Fine, about, "its stored state fits it"),

@@ -34,7 +34,9 @@ impl<'a> Admin<'a> {
         let admin = Self { plan, connections, kafka, status, limit: home_limit(plan) };
         // A person is waiting, so a server that is not there is reported at once.
         let home = &admin.connections.home.redis;
-        let inspect = async |wait: &Wait| home.inspect(wait).await.map_err(|trouble| Fatal::person(trouble.to_string()));
+        let inspect = async |wait: &Wait| {
+            home.inspect(wait).await.map_err(|trouble| Fatal::person(trouble.to_string()))
+        };
         admin.step("connecting to redis", inspect).await?;
         Ok(admin)
     }
@@ -43,11 +45,18 @@ impl<'a> Admin<'a> {
         Steps { status: &self.status, plan: self.plan }
     }
 
-    async fn step<T>(&self, name: &str, step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>) -> Result<T, Fatal> {
+    async fn step<T>(
+        &self,
+        name: &str,
+        step: impl AsyncFnOnce(&Wait) -> Result<T, Fatal>,
+    ) -> Result<T, Fatal> {
         self.steps().run(name, step).await
     }
 
     async fn member_count(&self) -> Result<usize, Fatal> {
-        self.step("asking kafka about the group", async |wait| unless_refused(wait, || self.kafka.member_count(wait)).await).await
+        self.step("asking kafka about the group", async |wait| {
+            unless_refused(wait, || self.kafka.member_count(wait)).await
+        })
+        .await
     }
 }

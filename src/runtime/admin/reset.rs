@@ -38,7 +38,11 @@ impl Admin<'_> {
     /// Refuses a reset that would be undone by a running process, or would lose an outbox.
     pub async fn check_reset(&self, may_drop_outboxes: bool) -> Result<Topics, Fatal> {
         let home = &self.connections.home;
-        let known = self.step("reading the pipeline's notes", async |wait| Ok(wait.persist(|| home.notes(wait, self.limit)).await)).await?;
+        let known = self
+            .step("reading the pipeline's notes", async |wait| {
+                Ok(wait.persist(|| home.notes(wait, self.limit)).await)
+            })
+            .await?;
         if let Err(newer @ Unreadable::Newer(_)) = notes::version(&known) {
             return Err(notes::refuse(self.plan, &newer, ""));
         }
@@ -84,30 +88,49 @@ impl Admin<'_> {
     }
 
     async fn offsets(&self, tasks: Vec<TaskId>, position: Position) -> Result<Vec<NextOffset>, Fatal> {
-        let ask = async |wait: &Wait| unless_refused(wait, || self.kafka.offsets(wait, tasks.clone(), position)).await;
+        let ask = async |wait: &Wait| {
+            unless_refused(wait, || self.kafka.offsets(wait, tasks.clone(), position)).await
+        };
         self.step("asking kafka for offsets", ask).await
     }
 
     pub async fn consequences(&self, topics: &Topics, reset: &Reset) -> Result<Consequences, Fatal> {
         let (plan, name) = (self.plan, self.plan.spec.name);
         let (question, wrong) = match reset {
-            Reset::Stage(stage) => {
-                (format!("Clear the state of stage {stage} in {name}?"), rewind::sinks_behind(plan, |id| *plan.nodes[id].name == **stage))
-            }
+            Reset::Stage(stage) => (
+                format!("Clear the state of stage {stage} in {name}?"),
+                rewind::sinks_behind(plan, |id| *plan.nodes[id].name == **stage),
+            ),
             Reset::To(start) => {
                 let losing = self.stages_that_lose_history(topics, *start).await?;
-                let earliest = if let Start::At(time) = start { rewind::to(plan, *time).windows.into_values().min() } else { None };
-                let further = earliest.filter(|earliest| Start::At(*earliest) != *start).map_or(String::new(), |earliest| {
-                    format!(" (it reads from {}, where the first window that holds that time starts)", time::show(earliest))
-                });
-                (format!("Move {name} to {start}{further}, and clear all of its state?"), rewind::sinks_behind(plan, |id| losing.contains(&id)))
+                let earliest = if let Start::At(time) = start {
+                    rewind::to(plan, *time).windows.into_values().min()
+                } else {
+                    None
+                };
+                let further = earliest.filter(|earliest| Start::At(*earliest) != *start).map_or(
+                    String::new(),
+                    |earliest| {
+                        format!(
+                            " (it reads from {}, where the first window that holds that time starts)",
+                            time::show(earliest)
+                        )
+                    },
+                );
+                (
+                    format!("Move {name} to {start}{further}, and clear all of its state?"),
+                    rewind::sinks_behind(plan, |id| losing.contains(&id)),
+                )
             }
         };
         let mut warnings = Vec::new();
         for node in &plan.nodes {
             let reads_again = matches!(reset, Reset::To(start) if *start != Start::Latest);
             if reads_again && node.sink().is_some_and(|sink| sink.on_repeat() != OnRepeat::Harmless) {
-                warnings.push(format!("sink {} keeps what it has written, so reading records a second time will double them", node.name));
+                warnings.push(format!(
+                    "sink {} keeps what it has written, so reading records a second time will double them",
+                    node.name
+                ));
             }
             if let Some(stage) = wrong.get(&node.name) {
                 warnings.push(format!(
@@ -120,7 +143,11 @@ impl Admin<'_> {
     }
 
     /// The stages whose state cannot be made again from what will be read.
-    async fn stages_that_lose_history(&self, topics: &Topics, start: Start) -> Result<BTreeSet<NodeId>, Fatal> {
+    async fn stages_that_lose_history(
+        &self,
+        topics: &Topics,
+        start: Start,
+    ) -> Result<BTreeSet<NodeId>, Fatal> {
         let (plan, mut losing) = (self.plan, BTreeSet::new());
         for (topic, source) in plan.entries().filter(|(_, entry)| plan.nodes[*entry].source().is_some()) {
             let tasks = tasks_of(topics, topic);
@@ -128,8 +155,10 @@ impl Admin<'_> {
             let starts = self.offsets(tasks, self.position(start, source)).await?;
             let reads_all = start == Start::Earliest && earliest.iter().all(|first| first.0 == 0);
             // Where a log has lost its head and is read from its start, records of the first windows may be gone.
-            let has_whole_windows = matches!(start, Start::At(_)) && starts.iter().zip(&earliest).all(|(start, first)| start > first || first.0 == 0);
-            let is_whole = |id: &NodeId| reads_all || has_whole_windows && rewind::has_fixed_windows(&plan.nodes[*id]);
+            let has_whole_windows = matches!(start, Start::At(_))
+                && starts.iter().zip(&earliest).all(|(start, first)| start > first || first.0 == 0);
+            let is_whole =
+                |id: &NodeId| reads_all || has_whole_windows && rewind::has_fixed_windows(&plan.nodes[*id]);
             losing.extend(plan.downstream(source).into_iter().filter(|id| !is_whole(id)));
         }
         Ok(losing)
@@ -147,13 +176,26 @@ impl Admin<'_> {
         let (home, mut positions) = (&self.connections.home, Vec::new());
         for (topic, entry) in self.plan.entries() {
             // What a re-key topic still holds was made from the input that is being left behind.
-            let to = if self.plan.nodes[entry].source().is_some() { self.position(start, entry) } else { Position::Latest };
+            let to = if self.plan.nodes[entry].source().is_some() {
+                self.position(start, entry)
+            } else {
+                Position::Latest
+            };
             let tasks = tasks_of(topics, topic);
             positions.extend(tasks.clone().into_iter().zip(self.offsets(tasks, to).await?));
         }
         for (task, position) in &positions {
             let replace = async |wait: &Wait| {
-                let claimed = home.claim(wait, self.limit, *task, Claim::Replace(*position), &topics[&task.topic].id, Epoch::default()).await;
+                let claimed = home
+                    .claim(
+                        wait,
+                        self.limit,
+                        *task,
+                        Claim::Replace(*position),
+                        &topics[&task.topic].id,
+                        Epoch::default(),
+                    )
+                    .await;
                 claimed.map_err(|why| Fatal::person(format!("{task}: {why}")))
             };
             self.step(&format!("resetting {task}"), replace).await?;
@@ -161,7 +203,8 @@ impl Admin<'_> {
         let mut new_notes = BTreeMap::from([(notes::VERSION.to_owned(), FORMAT.to_string())]);
         if let Start::At(time) = start {
             let windows = rewind::to(self.plan, time).windows.into_iter();
-            new_notes.extend(windows.map(|(stage, start)| (notes::windows_from_field(stage), start.to_string())));
+            new_notes
+                .extend(windows.map(|(stage, start)| (notes::windows_from_field(stage), start.to_string())));
         }
         let finish = async |wait: &Wait| {
             let old_notes = wait.persist(|| home.notes(wait, self.limit)).await;
@@ -199,7 +242,12 @@ impl Admin<'_> {
     pub async fn remove_markers(&self) -> Vec<String> {
         let (name, mut warnings) = (self.plan.spec.name, Vec::new());
         for redis in &self.connections.redis {
-            let remove = async |wait: &Wait| redis.remove_markers(wait, self.limit, name).await.map_err(|trouble| Fatal::person(trouble.to_string()));
+            let remove = async |wait: &Wait| {
+                redis
+                    .remove_markers(wait, self.limit, name)
+                    .await
+                    .map_err(|trouble| Fatal::person(trouble.to_string()))
+            };
             if let Err(why) = self.step("removing markers", remove).await {
                 warnings.push(format!("the keys etl:{name}:marks* are left, and only take room: {why}"));
             }

@@ -20,7 +20,8 @@ pub struct Rewind {
 /// Whether all of a stage's results follow from the records in a span of event time.
 pub fn has_fixed_windows(node: &Node) -> bool {
     let is_event_time = node.keying.as_ref().is_some_and(|keying| keying.clock == Clock::Event);
-    is_event_time && matches!(&node.kind, Kind::Window(window) if matches!(window.shape, Shape::Sliding { .. }))
+    is_event_time
+        && matches!(&node.kind, Kind::Window(window) if matches!(window.shape, Shape::Sliding { .. }))
 }
 
 pub fn to(plan: &Plan, time: i64) -> Rewind {
@@ -49,7 +50,8 @@ pub fn to(plan: &Plan, time: i64) -> Rewind {
 pub fn sinks_behind(plan: &Plan, loses_history: impl Fn(NodeId) -> bool) -> BTreeMap<Name, Name> {
     let mut sinks = BTreeMap::new();
     for stage in (0..plan.nodes.len()).filter(|id| plan.nodes[*id].keying.is_some() && loses_history(*id)) {
-        for sink in plan.downstream(stage).into_iter().map(|id| &plan.nodes[id]).filter(|node| node.is_sink()) {
+        for sink in plan.downstream(stage).into_iter().map(|id| &plan.nodes[id]).filter(|node| node.is_sink())
+        {
             sinks.entry(sink.name).or_insert(plan.nodes[stage].name);
         }
     }

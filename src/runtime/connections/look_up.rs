@@ -13,8 +13,11 @@ impl<P> Connections<P> {
         match need {
             Need::Lookup(id, queries) => {
                 let node = &plan.nodes[id];
-                let Kind::Lookup(lookup) = &node.kind else { unreachable!("only a lookup stage has queries") };
-                let (wait, limit, max_answer) = (waits.begin(node.name), limit_of(node), lookup.spec.max_answer.0);
+                let Kind::Lookup(lookup) = &node.kind else {
+                    unreachable!("only a lookup stage has queries")
+                };
+                let (wait, limit, max_answer) =
+                    (waits.begin(node.name), limit_of(node), lookup.spec.max_answer.0);
                 let found = match lookup.kind {
                     LookupPlan::Redis { connection, read } => {
                         let redis = self.redis_named(connection).expect("a reload keeps the connections");
@@ -25,7 +28,9 @@ impl<P> Connections<P> {
             }
             Need::Schema(id) => {
                 let wait = waits.begin(CHECKPOINT);
-                wait.report(Trouble::new(format!("the schema {id}"), "the pipeline has no registry to ask").overdue());
+                wait.report(
+                    Trouble::new(format!("the schema {id}"), "the pipeline has no registry to ask").overdue(),
+                );
                 std::future::pending().await
             }
         }

@@ -34,10 +34,12 @@ impl Connections {
 
 impl<P> Connections<P> {
     pub fn new(plan: &Plan, status: &Arc<Status>, producer: P) -> Result<Self, Fatal> {
-        let redis: Result<Vec<_>, _> = plan.spec.redis.0.iter().map(|(name, spec)| Redis::new(*name, spec, status)).collect();
+        let redis: Result<Vec<_>, _> =
+            plan.spec.redis.0.iter().map(|(name, spec)| Redis::new(*name, spec, status)).collect();
         let redis = redis.map_err(Fatal::config)?;
         let home = redis.iter().find(|redis| redis.name == plan.home).cloned();
-        let home = home.ok_or_else(|| Fatal::config(format!("no Redis connection is named `{}`", plan.home)))?;
+        let home =
+            home.ok_or_else(|| Fatal::config(format!("no Redis connection is named `{}`", plan.home)))?;
         Ok(Self { home: Home { redis: home, pipeline: plan.spec.name }.into(), redis, producer })
     }
 

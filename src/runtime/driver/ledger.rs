@@ -21,7 +21,9 @@ struct Accounts {
 
 impl Accounts {
     fn set(&mut self, task: TaskId, held: Option<Vec<(Name, Held)>>) {
-        let bytes = |held: &Option<Vec<(Name, Held)>>| held.iter().flatten().map(|(_, held)| held.bytes).sum::<usize>();
+        let bytes = |held: &Option<Vec<(Name, Held)>>| {
+            held.iter().flatten().map(|(_, held)| held.bytes).sum::<usize>()
+        };
         self.bytes += bytes(&held);
         self.bytes -= bytes(&match held {
             Some(held) => self.held.insert(task, held),
@@ -62,7 +64,8 @@ impl Account<'_> {
     pub fn update(&self, held: Vec<(Name, Held)>, max_bytes: usize) -> Limits {
         let (mut accounts, keeps_state) = (self.ledger.0.lock(), !held.is_empty());
         accounts.set(self.task, Some(held));
-        let crowding = if keeps_state && accounts.bytes > max_bytes { accounts.largest_stage() } else { None };
+        let crowding =
+            if keeps_state && accounts.bytes > max_bytes { accounts.largest_stage() } else { None };
         Limits { tasks: accounts.held.len(), crowding }
     }
 }

@@ -22,7 +22,11 @@ impl LetterLog {
         };
         stages.insert(stage, (Instant::now(), 0));
         drop(stages);
-        let more = if unlogged > 0 { format!(", and {unlogged} more since the last one logged") } else { String::new() };
+        let more = if unlogged > 0 {
+            format!(", and {unlogged} more since the last one logged")
+        } else {
+            String::new()
+        };
         tracing::warn!("dead letter: {error} (stage {stage}, {origin}){more}");
     }
 }

@@ -29,7 +29,8 @@ pub async fn run(services: &Arc<Services>, mut local: Local, handle: &Arc<TaskHa
     let (mut caution, mut last_epoch, mut stall, mut times_fenced) = (Caution::default(), None, None, 0);
     while !handle.finishing.is_cancelled() {
         let (setup, account) = (local.setup.borrow_and_update().clone(), services.ledger.open(id));
-        let (opening, mut reloads) = (Opening { services, handle, setup: &setup, account: &account, last_epoch }, local.setup.clone());
+        let (opening, mut reloads) =
+            (Opening { services, handle, setup: &setup, account: &account, last_epoch }, local.setup.clone());
         let Restored { engine, tag, outbox } = tokio::select! {
             restored = opening.restore(&local) => restored?,
             // A reload may be what lets a restore through, as when it raises `max_state`.
@@ -44,10 +45,15 @@ pub async fn run(services: &Arc<Services>, mut local: Local, handle: &Arc<TaskHa
             Ending::Mismatch(Mismatch::Fenced) => {
                 drop(account);
                 times_fenced += 1;
-                stall = handle.finishing.run_until_cancelled(wait_out_other_claim(services, handle, times_fenced)).await;
+                stall = handle
+                    .finishing
+                    .run_until_cancelled(wait_out_other_claim(services, handle, times_fenced))
+                    .await;
             }
             Ending::Mismatch(_) if handle.finishing.is_cancelled() && services.until != Until::Stopped => {
-                return Err(Fatal::person(format!("redis lost the last commits of {id} as the run was ending; run it again")));
+                return Err(Fatal::person(format!(
+                    "redis lost the last commits of {id} as the run was ending; run it again"
+                )));
             }
             Ending::Mismatch(Mismatch::RolledBack) => tracing::warn!(
                 "redis has lost commits of {id}, as in a failover; restoring from what it has, and reading those records again"
@@ -70,12 +76,18 @@ fn fatal(failure: Failure, task: TaskId, file: &str) -> Fatal {
     Fatal::person(match failure {
         Failure::Deadline(message) => return Fatal::deadline(message),
         Failure::Record { stage, origin, error } => {
-            format!("{error} (stage {stage}, {origin}). Exiting, as on_error says; that record is the next to be read")
+            format!(
+                "{error} (stage {stage}, {origin}). Exiting, as on_error says; that record is the next to be read"
+            )
         }
         Failure::Write { stage, origin, error } => {
-            format!("{error} (stage {stage}, {origin}). The write is kept as a dead letter; exiting, as on_error says")
+            format!(
+                "{error} (stage {stage}, {origin}). The write is kept as a dead letter; exiting, as on_error says"
+            )
         }
-        Failure::Rekey { offset, why } => format!("the re-key record at {task}, offset {} is refused: {why}", offset.0),
+        Failure::Rekey { offset, why } => {
+            format!("the re-key record at {task}, offset {} is refused: {why}", offset.0)
+        }
         Failure::Damage { source: Some(source), what } => format!(
             "{what}. If a replica has it whole, make that one the leader. To go on without its records, set `on_gap: resume` on source {source}"
         ),
@@ -92,11 +104,13 @@ async fn wait_out_other_claim(services: &Arc<Services>, handle: &TaskHandle, tim
     let message = "another process has claimed it, though the group gives it to this one; claiming it again. If this \
                    repeats, two pipelines share one name";
     wait.report(Trouble::new(format!("the checkpoint of {task}"), message));
-    let positions: Vec<_> = handle.progress().committed.map(|position| (task, position)).into_iter().collect();
+    let positions: Vec<_> =
+        handle.progress().committed.map(|position| (task, position)).into_iter().collect();
     let confirm = |services: Arc<Services>| async move {
         loop {
             tokio::time::sleep(Duration::from_millis(750) * (1 << times.min(4))).await;
-            if services.kafka.commit(&services.status.wait(CHECKPOINT, None), positions.clone()).await.is_ok() {
+            if services.kafka.commit(&services.status.wait(CHECKPOINT, None), positions.clone()).await.is_ok()
+            {
                 return;
             }
         }

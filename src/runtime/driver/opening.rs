@@ -47,13 +47,21 @@ impl Opening<'_> {
         let (limit, waits) = (home_limit(plan), self.handle.waits.clone());
         let topic = self.topic().await?;
         let wait = waits.begin(CHECKPOINT);
-        let notes = services.spawn(|services| async move { wait.persist(|| services.connections.home.notes(&wait, limit)).await }).await;
+        let notes =
+            services
+                .spawn(|services| async move {
+                    wait.persist(|| services.connections.home.notes(&wait, limit)).await
+                })
+                .await;
         local.pulse.avoid(notes::stuck_notes(&notes));
 
-        let (home, file, main) = (services.connections.home.clone(), services.file.clone(), services.main.clone());
-        let restoring = Restoring { opening: self, entry: &plan.nodes[plan.entry(task.topic)?], topic, notes };
+        let (home, file, main) =
+            (services.connections.home.clone(), services.file.clone(), services.main.clone());
+        let restoring =
+            Restoring { opening: self, entry: &plan.nodes[plan.entry(task.topic)?], topic, notes };
         let checkpoint = Checkpoint { task, home, waits, file, limit, main };
-        let restored = checkpoint.restore(&restoring, &restoring.topic.id, self.last_epoch.unwrap_or_default()).await?;
+        let restored =
+            checkpoint.restore(&restoring, &restoring.topic.id, self.last_epoch.unwrap_or_default()).await?;
         match restored.outbox.parts.iter().find_map(|part| services.connections.missing_target(part)) {
             Some(target) => Err(Fatal::person(format!(
                 "the last commit of {task} still has writes for {target}, which the file no longer has; \
@@ -78,7 +86,10 @@ impl Opening<'_> {
 }
 
 impl Restoring<'_> {
-    async fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(&self, ask: impl FnOnce(Arc<Services>, Wait) -> F) -> T {
+    async fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        ask: impl FnOnce(Arc<Services>, Wait) -> F,
+    ) -> T {
         let Opening { services, handle, .. } = self.opening;
         services.spawn(|services| ask(services, handle.waits.begin(self.entry.name))).await
     }
@@ -102,9 +113,12 @@ impl Restoring<'_> {
 impl Restorer for Restoring<'_> {
     fn engine(&self) -> Result<Engine, Fatal> {
         let Opening { services, handle, setup, .. } = self.opening;
-        let mut engine = Engine::new(Rc::clone(setup), handle.task, &partitions(&services.topics.latest()), wall_now())?;
+        let mut engine =
+            Engine::new(Rc::clone(setup), handle.task, &partitions(&services.topics.latest()), wall_now())?;
         for (id, node) in setup.plan.nodes.iter().enumerate() {
-            if let Some(time) = self.notes.get(&notes::windows_from_field(node.name)).and_then(|time| time.parse().ok()) {
+            if let Some(time) =
+                self.notes.get(&notes::windows_from_field(node.name)).and_then(|time| time.parse().ok())
+            {
                 engine.skip_windows_before(id, EventTime(time));
             }
         }
@@ -121,9 +135,16 @@ impl Restorer for Restoring<'_> {
     async fn first_position(&self) -> Result<NextOffset, Fatal> {
         let Opening { services, handle, setup, last_epoch, .. } = self.opening;
         let (task, file, group) = (handle.task, &services.file, self.group_offset().await?);
-        let is_lost = last_epoch.is_some() || group.as_ref().is_some_and(|offset| offset.writer == Writer::ThisPipeline);
-        let lost = format!("redis has no checkpoint for {task}, though there was one: it was flushed, evicted or replaced");
-        let warn = |then: &str| services.status.warn(&format!("loss of {task}"), format!("{lost}; {then}, as checkpoint.on_loss says"));
+        let is_lost = last_epoch.is_some()
+            || group.as_ref().is_some_and(|offset| offset.writer == Writer::ThisPipeline);
+        let lost = format!(
+            "redis has no checkpoint for {task}, though there was one: it was flushed, evicted or replaced"
+        );
+        let warn = |then: &str| {
+            services
+                .status
+                .warn(&format!("loss of {task}"), format!("{lost}; {then}, as checkpoint.on_loss says"))
+        };
         match (is_lost, setup.plan.on_loss, group) {
             (true, OnLoss::Exit, _) => {
                 return Err(Fatal::person(format!(
@@ -142,9 +163,11 @@ impl Restorer for Restoring<'_> {
             }
             (false, _, None) => {}
         }
-        let first_count = self.notes.get(&notes::partitions_field(task.topic)).and_then(|count| count.parse().ok());
+        let first_count =
+            self.notes.get(&notes::partitions_field(task.topic)).and_then(|count| count.parse().ok());
         let is_original = first_count.is_none_or(|count| task.partition < count);
-        let start = self.entry.source().filter(|_| is_original).map_or(Start::Earliest, |source| source.start);
+        let start =
+            self.entry.source().filter(|_| is_original).map_or(Start::Earliest, |source| source.start);
         Ok(self.ask(|services, wait| async move { offset(&services, &wait, task, start.into()).await }).await)
     }
 
@@ -154,7 +177,9 @@ impl Restorer for Restoring<'_> {
         let max_bytes = setup.plan.spec.runtime.max_state.0 / 4 * 5 + (8 << 20);
         let mut stall = None;
         while let Some(crowding) = account.update(held_by(engine), max_bytes).crowding {
-            stall.get_or_insert_with(|| handle.waits.begin(crowding.stage)).report(crowding.trouble(&setup.plan));
+            stall
+                .get_or_insert_with(|| handle.waits.begin(crowding.stage))
+                .report(crowding.trouble(&setup.plan));
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         handle.set_progress(|progress| progress.restoring_at = Instant::now());
@@ -174,7 +199,8 @@ pub async fn find_in_log(
     position: NextOffset,
 ) -> Result<(NextOffset, NextOffset), Fatal> {
     let (task, file, entry) = (handle.task, &services.file, &plan.nodes[entry]);
-    let find = |position| async move { offset(services, &handle.waits.begin(entry.name), task, position).await };
+    let find =
+        |position| async move { offset(services, &handle.waits.begin(entry.name), task, position).await };
     let (first, end) = tokio::join!(find(Position::Earliest), find(Position::Latest));
     if (first..=end).contains(&position) {
         return Ok((position, end));
@@ -194,7 +220,10 @@ pub async fn find_in_log(
         )));
     }
     let (at, lost) = (position.0, first.0 - position.0);
-    let gap = format!("{task} is at offset {at}, but the log now starts at {}, so up to {lost} records are lost", first.0);
+    let gap = format!(
+        "{task} is at offset {at}, but the log now starts at {}, so up to {lost} records are lost",
+        first.0
+    );
     match entry.source().map(|source| source.on_gap) {
         Some(OnGap::Resume) => {
             services.status.warn(&format!("gap in {task}"), format!("{gap}; going on, as on_gap says"));

@@ -47,7 +47,9 @@ impl<'a> Reporter<'a> {
 
     pub fn report(&self, report: Report) {
         match report {
-            Report::Counted(stage, counts) => self.status.board().count(stage, self.task, &counts, Instant::now()),
+            Report::Counted(stage, counts) => {
+                self.status.board().count(stage, self.task, &counts, Instant::now())
+            }
             Report::Checkpoint(record) => self.status.board().record_checkpoint(record),
             Report::DeadLetter { stage, origin, error } => self.letter_log.note(stage, origin, &error),
             Report::Warning { about, text } => self.status.warn(&about, text),

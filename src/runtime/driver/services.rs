@@ -40,7 +40,10 @@ pub struct Services {
 
 impl Services {
     /// Runs a request on the main thread.
-    pub fn spawn<T: Send + 'static, F: Future<Output = T> + Send + 'static>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Pending<T> {
+    pub fn spawn<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> F,
+    ) -> Pending<T> {
         Pending::on(&self.main, work(self.clone()))
     }
 }

@@ -65,7 +65,22 @@ impl<'a> Session<'a> {
         requests.mark_changed();
         let reporter = Reporter::new(&services.status, &services.letter_log, handle.task);
         let (reader, writing, asking) = (None, None, FuturesUnordered::new());
-        Self { services, handle, account, reporter, task, epoch, reader, writing, asking, setup, topics, requests, earlier_stall, was_crowded: false }
+        Self {
+            services,
+            handle,
+            account,
+            reporter,
+            task,
+            epoch,
+            reader,
+            writing,
+            asking,
+            setup,
+            topics,
+            requests,
+            earlier_stall,
+            was_crowded: false,
+        }
     }
 
     pub async fn run(mut self) -> Result<Ending, Fatal> {
@@ -111,7 +126,10 @@ impl<'a> Session<'a> {
         if self.requests.has_changed().is_ok_and(|has| has) {
             let requests = self.requests.borrow_and_update();
             let closes_windows = self.services.until == Until::End { close_windows: true };
-            task.handle(Input::StopAt(requests.ends.get(&id).map(|end| StopAt { end: *end, closes_windows })), now);
+            task.handle(
+                Input::StopAt(requests.ends.get(&id).map(|end| StopAt { end: *end, closes_windows })),
+                now,
+            );
             task.handle(Input::Replay(requests.replay_until.clone()), now);
         }
         let waiting = if task.is_kept_waiting(now) { self.handle.waits.longest() } else { None };
@@ -120,7 +138,8 @@ impl<'a> Session<'a> {
 
     fn publish(&mut self, now: Now) {
         self.task.take_reports().for_each(|report| self.reporter.report(report));
-        let (held, max_state) = (held_by(self.task.engine()), self.task.engine().plan().spec.runtime.max_state.0);
+        let (held, max_state) =
+            (held_by(self.task.engine()), self.task.engine().plan().spec.runtime.max_state.0);
         let limits = self.account.update(held.clone(), max_state);
         self.task.handle(Input::Limits(limits), now);
         if std::mem::replace(&mut self.was_crowded, limits.crowding.is_some()) != limits.crowding.is_some() {
@@ -137,7 +156,8 @@ impl<'a> Session<'a> {
     where
         F: Future<Output = Result<Input, Fatal>> + Send + 'static,
     {
-        self.services.spawn(|services| request(services, self.handle.clone(), self.task.engine().plan().clone()))
+        self.services
+            .spawn(|services| request(services, self.handle.clone(), self.task.engine().plan().clone()))
     }
 
     fn start(&mut self, action: Action) {
@@ -145,20 +165,23 @@ impl<'a> Session<'a> {
         match action {
             Action::Commit(commit) => {
                 self.writing = Some(self.spawn(|services, handle, plan| async move {
-                    let committer = Committer { plan: &plan, waits: &handle.waits, connections: &services.connections };
+                    let committer =
+                        Committer { plan: &plan, waits: &handle.waits, connections: &services.connections };
                     Ok(Input::Written(committer.commit(*commit).await))
                 }));
             }
             Action::Deliver(outbox) => {
                 self.writing = Some(self.spawn(|services, handle, plan| async move {
-                    let committer = Committer { plan: &plan, waits: &handle.waits, connections: &services.connections };
+                    let committer =
+                        Committer { plan: &plan, waits: &handle.waits, connections: &services.connections };
                     Ok(Input::Written(Ok(committer.deliver(outbox.into()).await)))
                 }));
             }
             Action::Check(tag) => {
                 self.writing = Some(self.spawn(|services, handle, plan| async move {
                     let wait = handle.waits.begin(CHECKPOINT);
-                    let checked = services.connections.home.verify(&wait, home_limit(&plan), handle.task, tag).await;
+                    let checked =
+                        services.connections.home.verify(&wait, home_limit(&plan), handle.task, tag).await;
                     Ok(Input::Written(checked.map(|()| Delivery::default())))
                 }));
             }
@@ -169,11 +192,15 @@ impl<'a> Session<'a> {
             Action::Ask(need) => self.asking.push(self.spawn(|services, handle, plan| async move {
                 Ok(Input::Answered(services.connections.answer(&plan, &handle.waits, need).await))
             })),
-            Action::ReadLetters { after, until } => self.asking.push(self.spawn(|services, handle, plan| async move {
-                let (home, wait) = (&services.connections.home, handle.waits.begin(CHECKPOINT));
-                let page = home.dead_letters(&wait, home_limit(&plan), after.as_deref(), &until, LETTERS_PER_PAGE).await;
-                Ok(Input::Letters { until, page })
-            })),
+            Action::ReadLetters { after, until } => {
+                self.asking.push(self.spawn(|services, handle, plan| async move {
+                    let (home, wait) = (&services.connections.home, handle.waits.begin(CHECKPOINT));
+                    let page = home
+                        .dead_letters(&wait, home_limit(&plan), after.as_deref(), &until, LETTERS_PER_PAGE)
+                        .await;
+                    Ok(Input::Letters { until, page })
+                }))
+            }
             Action::FindSlowest => self.asking.push(self.spawn(|services, handle, plan| async move {
                 let wait = services.status.wait(CHECKPOINT, Some(handle.task));
                 Ok(Input::Slowest(services.senders.slowest(&plan, &wait, handle.task).await))
@@ -187,7 +214,8 @@ impl<'a> Session<'a> {
         if wake_at.is_none() {
             tokio::task::yield_now().await;
         }
-        let time_to_go_on = OptionFuture::from(wake_at.map(|uptime| tokio::time::sleep_until((*STARTED + uptime).into())));
+        let time_to_go_on =
+            OptionFuture::from(wake_at.map(|uptime| tokio::time::sleep_until((*STARTED + uptime).into())));
         tokio::select! {
             biased;
             Some(answer) = OptionFuture::from(self.writing.as_mut()) => {
@@ -206,7 +234,8 @@ impl<'a> Session<'a> {
         self.task.handle(input, now());
         let position = self.task.committed();
         if let Some((first, end)) = opened {
-            let reader = self.services.fetcher.open(self.handle.task, first, self.handle.wake.clone(), end > first);
+            let reader =
+                self.services.fetcher.open(self.handle.task, first, self.handle.wake.clone(), end > first);
             (self.reader, self.earlier_stall) = (Some(reader.map_err(Fatal::person)?), None);
             self.reporter.opened(self.epoch, position, end);
             self.handle.set_progress(|progress| progress.committed = Some(position));

@@ -23,7 +23,13 @@ pub fn positions(tasks: &Assigned) -> Vec<(TaskId, NextOffset)> {
 }
 
 /// Commits at every interval, and whenever a task has been `restored`.
-pub async fn run(kafka: Arc<Kafka>, status: Arc<Status>, plan: CurrentPlan, tasks: Assigned, restored: Arc<Notify>) {
+pub async fn run(
+    kafka: Arc<Kafka>,
+    status: Arc<Status>,
+    plan: CurrentPlan,
+    tasks: Assigned,
+    restored: Arc<Notify>,
+) {
     let (mut last, mut at, mut failures) = (Vec::new(), Instant::now(), 0);
     loop {
         let _ = tokio::time::timeout(current(&plan).spec.checkpoint.interval.0, restored.notified()).await;
@@ -39,7 +45,9 @@ pub async fn run(kafka: Arc<Kafka>, status: Arc<Status>, plan: CurrentPlan, task
             Err(trouble) => {
                 failures += 1;
                 if failures == WARN_AFTER_FAILURES {
-                    let text = format!("the group's offsets are not being committed, so its lag looks wrong: {trouble}");
+                    let text = format!(
+                        "the group's offsets are not being committed, so its lag looks wrong: {trouble}"
+                    );
                     status.warn_unless_stalled("offsets", text);
                 }
             }

@@ -21,7 +21,11 @@ pub async fn run(home: Arc<Home>, status: Arc<Status>, plan: CurrentPlan, tasks:
         let interval = plan.spec.checkpoint.interval.0;
         let (beat, lead) = (Instant::now() + until_next_beat(interval, now()), interval / 10);
         tokio::time::sleep_until((beat - lead).into()).await;
-        let resting: Vec<_> = tasks.borrow().iter().filter_map(|(task, handle)| Some((*task, handle.progress().resting_at?))).collect();
+        let resting: Vec<_> = tasks
+            .borrow()
+            .iter()
+            .filter_map(|(task, handle)| Some((*task, handle.progress().resting_at?)))
+            .collect();
         if resting.len() >= LEAST_TASKS {
             let (wait, asked, shown) = (status.wait(CHECKPOINT, None), now(), Instant::now());
             for (task, tag) in home.verify_all(&wait, home_limit(&plan), &resting).await {

@@ -46,21 +46,31 @@ struct Seen {
 }
 
 impl Senders {
-    pub fn new(kafka: &Arc<Kafka>, home: &Arc<Home>, topics: watch::Receiver<Topics>, requests: watch::Receiver<Requests>) -> Self {
+    pub fn new(
+        kafka: &Arc<Kafka>,
+        home: &Arc<Home>,
+        topics: watch::Receiver<Topics>,
+        requests: watch::Receiver<Requests>,
+    ) -> Self {
         Self { kafka: kafka.clone(), home: home.clone(), topics, requests, seen: Default::default() }
     }
 
     pub async fn slowest(&self, plan: &Plan, wait: &Wait, asking: TaskId) -> Option<Slowest> {
         let (mut known, mut slowest) = (self.seen.lock().await, None::<Slowest>);
         let fellows = plan.fellow_senders(asking.topic);
-        for (topic, entry) in plan.entries().filter(|(topic, _)| fellows.contains(topic)).collect::<Vec<_>>() {
+        for (topic, entry) in plan.entries().filter(|(topic, _)| fellows.contains(topic)).collect::<Vec<_>>()
+        {
             let seen = known.entry(topic).or_default();
             self.refresh(plan, wait, topic, seen).await;
             // An empty partition has no watermark until it counts as idle, and will then jump ahead.
-            let idle_after = plan.nodes[entry].source().and_then(|source| source.event_time.clone().unwrap_or_default().idle_after.0);
+            let idle_after = plan.nodes[entry]
+                .source()
+                .and_then(|source| source.event_time.clone().unwrap_or_default().idle_after.0);
             let is_early = idle_after.is_some_and(|idle_after| STARTED.elapsed() < idle_after + IDLE_MARGIN);
             let requests = self.requests.borrow();
-            let (Some((_, progress)), Some((_, ends))) = (&seen.progress, seen.ends.first()) else { continue };
+            let (Some((_, progress)), Some((_, ends))) = (&seen.progress, seen.ends.first()) else {
+                continue;
+            };
             for (sender, end) in progress.iter().zip(ends).filter(|(sender, _)| sender.task != asking) {
                 let end = requests.ends.get(&sender.task).unwrap_or(end);
                 let has_backlog = sender.position.unwrap_or_default() < *end;

@@ -27,9 +27,21 @@ pub struct TopicMonitor {
 }
 
 impl TopicMonitor {
-    pub fn new(kafka: &Arc<Kafka>, status: &Arc<Status>, plan: &CurrentPlan, file: &Arc<str>, topics: Topics) -> Arc<Self> {
+    pub fn new(
+        kafka: &Arc<Kafka>,
+        status: &Arc<Status>,
+        plan: &CurrentPlan,
+        file: &Arc<str>,
+        topics: Topics,
+    ) -> Arc<Self> {
         let topics = watch::Sender::new(topics);
-        Arc::new(Self { kafka: kafka.clone(), status: status.clone(), plan: plan.clone(), file: file.clone(), topics })
+        Arc::new(Self {
+            kafka: kafka.clone(),
+            status: status.clone(),
+            plan: plan.clone(),
+            file: file.clone(),
+            topics,
+        })
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Topics> {
@@ -71,7 +83,12 @@ impl TopicMonitor {
     pub async fn refresh(&self, name: Name) -> Result<(), Fatal> {
         let (plan, kafka) = (current(&self.plan), &self.kafka);
         let wait = self.status.wait(plan.nodes[plan.entry(name)?].name, None);
-        let find = || async { kafka.topic(&wait, name).await?.ok_or_else(|| kafka.trouble(format!("the topic {name} no longer exists"))) };
+        let find = || async {
+            kafka
+                .topic(&wait, name)
+                .await?
+                .ok_or_else(|| kafka.trouble(format!("the topic {name} no longer exists")))
+        };
         let found: Topic = wait.persist(find).await;
         let before = self.latest();
         let old = before.get(&name).unwrap_or(&found);
@@ -86,7 +103,9 @@ impl TopicMonitor {
         let id = if old.id.is_empty() { found.id.clone() } else { old.id.clone() };
         after.insert(name, Topic { id, ..found });
         for (id, node) in plan.nodes.iter().enumerate() {
-            if let Some((was, is)) = notes::fingerprint(&plan, &before, id).zip(notes::fingerprint(&plan, &after, id)) {
+            if let Some((was, is)) =
+                notes::fingerprint(&plan, &before, id).zip(notes::fingerprint(&plan, &after, id))
+            {
                 notes::check_fingerprint(node.name, &was.encode(), &is, &self.file)?;
             }
         }

@@ -36,7 +36,8 @@ pub struct Membership<'a> {
 impl Membership<'_> {
     pub async fn run(self) -> Result<Infallible, Fatal> {
         let joined = self.kafka.join(&current(self.plan).topics());
-        let mut rebalances = joined.map_err(|why| Fatal::person(format!("cannot join the consumer group: {why}")))?;
+        let mut rebalances =
+            joined.map_err(|why| Fatal::person(format!("cannot join the consumer group: {why}")))?;
         self.status.show_step(JOINING);
         // Lives from losing tasks until the next assignment.
         let mut rebalancing = Some(self.status.wait(CHECKPOINT, None));
@@ -92,7 +93,8 @@ impl Membership<'_> {
     /// The process is running once every task has been restored. A restore passes while it makes progress.
     fn finish_starting(&self) -> Result<(), Fatal> {
         let plan = current(self.plan);
-        let restoring = self.assigned.borrow().values().find(|handle| handle.progress().committed.is_none()).cloned();
+        let restoring =
+            self.assigned.borrow().values().find(|handle| handle.progress().committed.is_none()).cloned();
         let Some(handle) = restoring else {
             self.status.board().phase = Phase::Running;
             self.has_started.cancel();
@@ -102,7 +104,11 @@ impl Membership<'_> {
         let step = format!("restoring {} from redis", handle.task);
         self.status.show_step(&step);
         if handle.progress().restoring_at.elapsed() >= plan.spec.runtime.startup_timeout.0 {
-            return Err(timed_out(&plan, &step, handle.waits.longest().map(|waiting| waiting.trouble.to_string())));
+            return Err(timed_out(
+                &plan,
+                &step,
+                handle.waits.longest().map(|waiting| waiting.trouble.to_string()),
+            ));
         }
         Ok(())
     }
@@ -126,7 +132,8 @@ impl Membership<'_> {
     }
 
     async fn give_up(&self, tasks: &[TaskId], patience: Duration) {
-        let handles: Vec<_> = tasks.iter().filter_map(|task| self.assigned.borrow().get(task).cloned()).collect();
+        let handles: Vec<_> =
+            tasks.iter().filter_map(|task| self.assigned.borrow().get(task).cloned()).collect();
         let late = finish(&handles, patience).await;
         late.iter().for_each(|handle| handle.abandon.cancel());
         // Each must have let go of its partition before that can be opened here again. Only a script that

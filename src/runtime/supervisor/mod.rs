@@ -55,12 +55,15 @@ struct Supervisor {
 }
 
 pub async fn run(plan: Arc<Plan>, status: Arc<Status>, options: Options) -> Result<(), Fatal> {
-    let listen = |kind| signal(kind).map_err(|error| Fatal::person(format!("cannot listen for signals: {error}")));
-    let mut signals = Signals { terminate: listen(SignalKind::terminate())?, interrupt: listen(SignalKind::interrupt())? };
+    let listen =
+        |kind| signal(kind).map_err(|error| Fatal::person(format!("cannot listen for signals: {error}")));
+    let mut signals =
+        Signals { terminate: listen(SignalKind::terminate())?, interrupt: listen(SignalKind::interrupt())? };
     let (hangup, alarm) = (listen(SignalKind::hangup())?, Alarm::default());
     show_stages(&status, &plan);
     let watched = watchdog::spawn(status.clone(), alarm.clone())?;
-    let mut supervisor = Supervisor { status: status.clone(), options, alarm: alarm.clone(), watched, stopper: None };
+    let mut supervisor =
+        Supervisor { status: status.clone(), options, alarm: alarm.clone(), watched, stopper: None };
     let running = tokio::select! {
         running = supervisor.start_and_serve(plan, hangup) => running,
         fatal = alarm.wait() => Err(fatal),
@@ -90,10 +93,14 @@ impl Supervisor {
         steps.check_group(&kafka, &found, &file).await?;
 
         let partitions = found.values().map(|topic| topic.leaders.len()).sum();
-        let fetcher = Fetcher::new(&first_plan.spec.kafka, first_plan.group(), partitions).map_err(Fatal::config)?;
-        let ((plan_in_force, plan), (assigned, tasks)) = (watch::channel(first_plan.clone()), watch::channel(Default::default()));
-        let (topics, requests) = (TopicMonitor::new(&kafka, status, &plan, &file, found), RequestMonitor::new(&tasks));
-        let (home, main, restored) = (connections.home.clone(), tokio::runtime::Handle::current(), Arc::<Notify>::default());
+        let fetcher =
+            Fetcher::new(&first_plan.spec.kafka, first_plan.group(), partitions).map_err(Fatal::config)?;
+        let ((plan_in_force, plan), (assigned, tasks)) =
+            (watch::channel(first_plan.clone()), watch::channel(Default::default()));
+        let (topics, requests) =
+            (TopicMonitor::new(&kafka, status, &plan, &file, found), RequestMonitor::new(&tasks));
+        let (home, main, restored) =
+            (connections.home.clone(), tokio::runtime::Handle::current(), Arc::<Notify>::default());
         let services = Arc::new(Services {
             status: status.clone(),
             senders: Senders::new(&kafka, &home, topics.subscribe(), requests.subscribe()),
@@ -110,16 +117,42 @@ impl Supervisor {
             letter_log: Default::default(),
         });
         let count = first_plan.spec.runtime.workers.map_or(1, |workers| workers.0);
-        let workers: Vec<_> = (0..count).map(|number| Worker::spawn(number, services.clone(), alarm.clone())).collect::<Result<_, _>>()?;
+        let workers: Vec<_> = (0..count)
+            .map(|number| Worker::spawn(number, services.clone(), alarm.clone()))
+            .collect::<Result<_, _>>()?;
         let pulses = workers.iter().map(|worker| worker.pulse.clone()).collect();
         let _ = watched.set(watchdog::Workers { pulses, plan: plan.clone(), home: home.clone(), main });
-        *stopper = Some(Stopper { status: status.clone(), kafka: kafka.clone(), plan: plan.clone(), tasks: tasks.clone() });
+        *stopper = Some(Stopper {
+            status: status.clone(),
+            kafka: kafka.clone(),
+            plan: plan.clone(),
+            tasks: tasks.clone(),
+        });
 
         let (kafka, home, workers) = (&kafka, &home, &workers[..]);
-        let mut installer =
-            Installer { status, options, alarm, kafka, home, topics: &topics, workers, tasks: &tasks, plan: plan_in_force, tables: Vec::new() };
+        let mut installer = Installer {
+            status,
+            options,
+            alarm,
+            kafka,
+            home,
+            topics: &topics,
+            workers,
+            tasks: &tasks,
+            plan: plan_in_force,
+            tables: Vec::new(),
+        };
         installer.install(first_plan.clone()).await?;
-        let drain = Drain { until: &options.until, plan: &plan, status, kafka, home, topics: &topics, requests: &requests, tasks: &tasks };
+        let drain = Drain {
+            until: &options.until,
+            plan: &plan,
+            status,
+            kafka,
+            home,
+            topics: &topics,
+            requests: &requests,
+            tasks: &tasks,
+        };
         if options.until != Until::Stopped {
             let find = async |wait: &Wait| {
                 drain.set_source_ends(wait).await;
@@ -128,13 +161,25 @@ impl Supervisor {
             steps.run("asking kafka for the topics' ends", find).await?;
         }
         let _monitors = [
-            Pending::here(ends::run(kafka.clone(), status.clone(), plan.clone(), topics.subscribe(), tasks.clone())),
+            Pending::here(ends::run(
+                kafka.clone(),
+                status.clone(),
+                plan.clone(),
+                topics.subscribe(),
+                tasks.clone(),
+            )),
             Pending::here(offsets::run(kafka.clone(), status.clone(), plan.clone(), tasks.clone(), restored)),
-            Pending::here(requests.clone().run(home.clone(), status.clone(), plan.clone(), options.until.clone())),
+            Pending::here(requests.clone().run(
+                home.clone(),
+                status.clone(),
+                plan.clone(),
+                options.until.clone(),
+            )),
             Pending::here(resting::run(home.clone(), status.clone(), plan.clone(), tasks.clone())),
         ];
         let has_started = CancellationToken::new();
-        let membership = Membership { status, kafka, plan: &plan, workers, assigned, has_started: &has_started };
+        let membership =
+            Membership { status, kafka, plan: &plan, workers, assigned, has_started: &has_started };
         let end = async {
             has_started.cancelled().await;
             drain.run().await;

@@ -48,11 +48,16 @@ impl Installer<'_> {
         let steps = Steps { status: self.status, plan: &plan };
         let followed = tables::load(steps, self.kafka, self.alarm, &self.tables).await?;
         steps.run(INIT, async |wait| self.prepare(&plan, &tables::by_name(&followed), wait).await).await?;
-        let check = async |wait: &Wait| notes::check(self.home, &plan, &self.topics.latest(), &self.options.file, wait).await;
+        let check = async |wait: &Wait| {
+            notes::check(self.home, &plan, &self.topics.latest(), &self.options.file, wait).await
+        };
         steps.run("checking what redis has stored", check).await?;
 
         let old = self.plan.send_replace(plan.clone());
-        old.warnings.iter().filter(|text| !plan.warnings.contains(text)).for_each(|text| self.status.withdraw(text));
+        old.warnings
+            .iter()
+            .filter(|text| !plan.warnings.contains(text))
+            .for_each(|text| self.status.withdraw(text));
         plan.warnings.iter().for_each(|text| self.status.warn(text, text.clone()));
         show_stages(self.status, &plan);
         // Only a script that is stuck holds this up, and the watchdog has that.
@@ -63,7 +68,8 @@ impl Installer<'_> {
     }
 
     async fn prepare(&self, plan: &Arc<Plan>, tables: &Tables, wait: &Wait) -> Result<(), Fatal> {
-        let mut prepared = std::pin::pin!(join_all(self.workers.iter().map(|worker| worker.prepare(plan, tables))));
+        let mut prepared =
+            std::pin::pin!(join_all(self.workers.iter().map(|worker| worker.prepare(plan, tables))));
         loop {
             if let Ok(results) = tokio::time::timeout(LOOK_EVERY, &mut prepared).await {
                 return match results.into_iter().find_map(Result::err) {
@@ -91,14 +97,21 @@ impl Installer<'_> {
             self.status.withdraw("reload");
             match reloaded {
                 Ok(()) => tracing::info!("reloaded {}", self.options.file),
-                Err(refused) => self.status.warn("reload", format!("the reload was refused, and the old config keeps running: {refused}")),
+                Err(refused) => self.status.warn(
+                    "reload",
+                    format!("the reload was refused, and the old config keeps running: {refused}"),
+                ),
             }
         }
     }
 
     async fn reload(&mut self) -> Result<(), Fatal> {
         let (old, load) = (self.plan.borrow().clone(), self.options.load.clone());
-        let read = async |_: &Wait| tokio::task::spawn_blocking(move || load()).await.map_err(|ended| Fatal::config(ended.to_string()));
+        let read = async |_: &Wait| {
+            tokio::task::spawn_blocking(move || load())
+                .await
+                .map_err(|ended| Fatal::config(ended.to_string()))
+        };
         let plan = Steps { status: self.status, plan: &old }.run("reading the config", read).await?;
         let plan = Arc::new(plan.map_err(|problems| Fatal::config(problems.to_string()))?);
         if let Some(what) = needs_restart(&old, &plan) {
@@ -112,7 +125,8 @@ impl Installer<'_> {
 /// What differs between two plans that only a restart can change.
 fn needs_restart(old: &Plan, new: &Plan) -> Option<&'static str> {
     let layout = |plan: &Plan| {
-        let mut topics: Vec<_> = plan.entries().map(|(topic, entry)| (topic, plan.sender_topics(entry))).collect();
+        let mut topics: Vec<_> =
+            plan.entries().map(|(topic, entry)| (topic, plan.sender_topics(entry))).collect();
         topics.sort();
         topics
     };

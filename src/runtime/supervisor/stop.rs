@@ -42,9 +42,12 @@ impl Stopper {
             self.status.log_stalls_ended();
         }
         let left = limit.mul_f64(0.95).saturating_sub(began.elapsed());
-        let has_left = self.leave_within(if is_clean { left } else { left.min(Duration::from_secs(2)) }).await;
+        let has_left =
+            self.leave_within(if is_clean { left } else { left.min(Duration::from_secs(2)) }).await;
         if is_clean && !has_left {
-            tracing::warn!("kafka did not answer, so the group will miss this process only after session.timeout.ms");
+            tracing::warn!(
+                "kafka did not answer, so the group will miss this process only after session.timeout.ms"
+            );
         }
         let Some(cause) = cause else { return Ok(()) };
         Err(Fatal::deadline(format!(

@@ -27,7 +27,12 @@ pub fn by_name(followed: &[Arc<Followed>]) -> Tables {
 }
 
 /// Reads every table whole, except those of `old` that have not changed in the config.
-pub async fn load(steps: Steps<'_>, kafka: &Arc<Kafka>, alarm: &Alarm, old: &[Arc<Followed>]) -> Result<Vec<Arc<Followed>>, Fatal> {
+pub async fn load(
+    steps: Steps<'_>,
+    kafka: &Arc<Kafka>,
+    alarm: &Alarm,
+    old: &[Arc<Followed>],
+) -> Result<Vec<Arc<Followed>>, Fatal> {
     let mut loaded = Vec::new();
     for (name, spec) in &steps.plan.spec.tables {
         if let Some(same) = old.iter().find(|old| old.name == *name && old.spec == *spec) {
@@ -40,7 +45,9 @@ pub async fn load(steps: Steps<'_>, kafka: &Arc<Kafka>, alarm: &Alarm, old: &[Ar
                 let key = spec.key.clone().map(|key| key.0);
                 file::load(*name, path.0.clone(), key, table.clone(), steps.status.clone()).await
             }
-            (None, Some(topic)) => topic::load(steps, kafka, (*name, topic.0), table.clone(), alarm.clone(), wait).await,
+            (None, Some(topic)) => {
+                topic::load(steps, kafka, (*name, topic.0), table.clone(), alarm.clone(), wait).await
+            }
             (None, None) => Err(Fatal::config(format!("table {name} has neither a file nor a topic"))),
         };
         let follower = steps.run(&format!("loading table {name}"), load).await?;

@@ -33,8 +33,13 @@ pub async fn load(
     wait: &Wait,
 ) -> Result<Pending<()>, Fatal> {
     let found = existing_topic(kafka, wait, topic, &format!("table {name}")).await?;
-    let (status, spec, group) = (steps.status.clone(), steps.plan.spec.kafka.clone(), steps.plan.group().into());
-    let mut reading = Reading::open(Arc::new(Origin { name, topic, status, kafka: kafka.clone(), spec, group }), found, table)?;
+    let (status, spec, group) =
+        (steps.status.clone(), steps.plan.spec.kafka.clone(), steps.plan.group().into());
+    let mut reading = Reading::open(
+        Arc::new(Origin { name, topic, status, kafka: kafka.clone(), spec, group }),
+        found,
+        table,
+    )?;
     reading.read_whole(wait).await?;
     if let (0, Some(first)) = (reading.tally.applied, &reading.tally.first_skipped) {
         let count = reading.tally.skipped;
@@ -111,7 +116,10 @@ impl Reading {
         let is_time = tally.warned_at.is_none_or(|at| at.elapsed() >= WARN_AT_MOST_EVERY);
         if let Some(first) = tally.first_skipped.take_if(|_| is_time) {
             tally.warned_at = Some(Instant::now());
-            let text = format!("table {name} has skipped {} of its records, which cannot be read, such as {first}", tally.skipped);
+            let text = format!(
+                "table {name} has skipped {} of its records, which cannot be read, such as {first}",
+                tally.skipped
+            );
             self.origin.status.warn(&format!("table {name}"), text);
         }
     }
@@ -156,7 +164,10 @@ impl Reading {
         }
         let (kafka, topic) = (&self.origin.kafka, self.origin.topic);
         let check = || async {
-            let found = kafka.topic(wait, topic).await?.ok_or_else(|| kafka.trouble(format!("the topic {topic} no longer exists")))?;
+            let found = kafka
+                .topic(wait, topic)
+                .await?
+                .ok_or_else(|| kafka.trouble(format!("the topic {topic} no longer exists")))?;
             let tasks = TaskId::all(topic, found.leaders.len()).collect();
             kafka.offsets(wait, tasks, Position::Latest).await.map(|_| found)
         };
@@ -180,7 +191,11 @@ impl Reading {
                 Some(reader) => reader,
                 None => {
                     let first = wait.persist(|| kafka.offset(wait, task, Position::Earliest)).await;
-                    slot.insert(self.fetcher.open(task, first, self.wake.clone(), !*is_whole).map_err(Fatal::person)?)
+                    slot.insert(
+                        self.fetcher
+                            .open(task, first, self.wake.clone(), !*is_whole)
+                            .map_err(Fatal::person)?,
+                    )
                 }
             };
             reader.keep_pace(!*is_whole).map_err(Fatal::person)?;
@@ -189,11 +204,16 @@ impl Reading {
                     Some(Event::Record(fetched)) => match row_of(&fetched) {
                         Ok((key, row)) => {
                             self.tally.applied += 1;
-                            self.table.write().set(key, row).map_err(|why| Fatal::person(format!("table {name}: {why}")))?;
+                            self.table
+                                .write()
+                                .set(key, row)
+                                .map_err(|why| Fatal::person(format!("table {name}: {why}")))?;
                         }
                         Err(why) => self.tally.skip(task, fetched.offset, &why),
                     },
-                    Some(Event::Damaged { offset, why }) => self.tally.skip(task, offset, &format!("its batch is damaged: {why}")),
+                    Some(Event::Damaged { offset, why }) => {
+                        self.tally.skip(task, offset, &format!("its batch is damaged: {why}"))
+                    }
                     Some(Event::End(_)) => *is_whole = true,
                     Some(Event::Trouble(why)) => {
                         self.is_troubled = true;
