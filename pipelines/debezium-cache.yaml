@@ -12,6 +12,7 @@ redis:
 sources:
   - name: changes
     topic: shop.public.customers
+    # If the connector has `schemas.enable=true`, add `envelope: connect`.
     # Once the topic is compacted, a tombstone may be all that is left of a delete.
     tombstones: delete
 
