@@ -13,7 +13,7 @@ fn explain(body: &[u8], error: &JsonError) -> String {
     match body {
         [] => "the value is empty, which is neither JSON nor a tombstone".into(),
         [0, _, _, _, _, ..] => {
-            "not JSON: it starts like a schema-registry record; set `framing: confluent`".into()
+            "not JSON: it starts like a schema-registry record, which a source reads with `framing: confluent`".into()
         }
         _ if error.rest_at().is_some_and(starts_a_line) => {
             format!("not JSON: {error}; for one event on each line, set `format: json_lines`")

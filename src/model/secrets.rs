@@ -20,6 +20,14 @@ impl Secrets {
         }
     }
 
+    /// For an error, which may quote only the piece of a secret that it objects to.
+    pub fn hide_with_pieces(&self, text: &str) -> String {
+        let quoted = ['`', '\''].into_iter().flat_map(|quote| text.split(quote).skip(1).step_by(2));
+        let pieces = quoted
+            .filter(|piece| piece.len() >= SHORTEST && self.0.iter().any(|secret| secret.contains(piece)));
+        pieces.fold(self.hide(text), |text, piece| text.replace(piece, STARS))
+    }
+
     pub fn hide(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, STARS))
     }

@@ -152,11 +152,10 @@ impl Dialer {
 fn plain(error: &Error) -> String {
     let details = error.details();
     let quoted = |field| details.split_once(field).and_then(|(_, rest)| rest.split_once('"'));
-    let message = ["message: \"", "reason: \"", "error: \""].into_iter().find_map(quoted);
-    match message.map_or(details, |(message, _)| message) {
-        "" | "Canceled." => "the connection was closed".into(),
-        message => message.into(),
-    }
+    let fields = ["message: \"", "reason: \"", "error: \""];
+    let messages: Vec<_> = fields.into_iter().filter_map(quoted).map(|(message, _)| message).collect();
+    let message = if messages.is_empty() { details.into() } else { messages.join(": ") };
+    if ["", "Canceled."].contains(&&*message) { "the connection was closed".into() } else { message }
 }
 
 pub struct Connection {

@@ -1,5 +1,6 @@
 //! Looks at how a Redis is set up, for the start of a run and for `etl doctor`. It changes nothing.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -50,7 +51,11 @@ impl Redis {
             let mut lease = pool.lease(wait).await.inspect_err(|_| self.slots.doubt())?;
             let replies = match lease.send(wait, self.dialer.limit, requests.iter().collect()).await {
                 Err(trouble) if !is_plain || trouble.is_overdue => return Err(trouble),
-                replies => Reply::List(replies.unwrap_or_default()),
+                Err(_) => {
+                    self.hangs_up.store(true, Relaxed);
+                    Reply::Nil
+                }
+                Ok(replies) => Reply::List(replies),
             };
             if !self.spec.is_cluster()
                 && (matches!(replies.item(3), Reply::List(_))

@@ -5,6 +5,7 @@
 //! answer over the limit brings none.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
@@ -110,8 +111,7 @@ impl Redis {
         let request = |query: &&Query| match read {
             Read::Get => Some(with_query(Request::new("STRLEN"), query)),
             Read::Hget => Some(with_query(Request::new("HSTRLEN"), query)),
-            // A proxy may hang up on this command.
-            Read::Hgetall if self.spec.delivery == Delivery::AtLeastOnce => None,
+            Read::Hgetall if self.hangs_up.load(Relaxed) => None,
             Read::Hgetall => {
                 Some(with_query(Request::new("MEMORY").arg("USAGE"), query).args(["SAMPLES", "0"]))
             }

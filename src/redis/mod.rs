@@ -17,6 +17,7 @@ mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -44,6 +45,8 @@ pub struct Redis {
     slots: slots::SlotMap,
     /// The commands for measuring a lookup's answer that this user may not run.
     denied_measures: Mutex<BTreeSet<bytes::Bytes>>,
+    /// Whether it is a proxy that closes the connection on a command that it does not know.
+    hangs_up: AtomicBool,
 }
 
 impl Redis {
@@ -59,6 +62,7 @@ impl Redis {
             sentinels: sentinel::Sentinels::default(),
             slots: slots::SlotMap::default(),
             denied_measures: Mutex::default(),
+            hangs_up: AtomicBool::new(false),
         });
         tokio::spawn(redis.clone().keep_alive());
         if let Deployment::Sentinel { service } = &spec.url.deployment {

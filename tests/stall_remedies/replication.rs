@@ -136,7 +136,6 @@ fn replicas_are_mended_or_no_longer_asked_for(kind: HomeKind) {
     job.finish(job.pipeline.start());
 }
 
-/// Where `no Sentinel has answered`, the stall gives the trouble with one of them in place of those words.
 fn sentinels_that_are_down_or_give_no_address_are_mended(kind: HomeKind) {
     let sentinel = Sentinel::start(0);
     let job = Job::new(kind, WITH_TARGET).writing_to(&sentinel.url());

@@ -11,7 +11,6 @@ on_both_homes!(
     the_deadline_is_raised_for_a_script_that_is_too_slow,
 );
 
-/// The row is `records came in, yet nothing has come out`; the message words its end with the limit.
 fn a_stage_that_drops_everything_is_found_and_fixed(kind: HomeKind) {
     let yaml = r#"
         stages:

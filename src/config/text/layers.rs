@@ -38,7 +38,7 @@ pub fn stack(
             overlay => merge(&mut tree, overlay),
         }
     }
-    for (path, value) in environment() {
+    for (path, value) in environment(report) {
         let name = format!("ETL__{}", path.replace('.', "__").to_uppercase());
         set(&mut tree, &path, &value, (&name, &name), keys, report);
     }
@@ -71,9 +71,12 @@ fn read_file(file: &Path, report: &mut Report) -> Option<Node> {
     }
 }
 
-fn environment() -> Vec<(String, String)> {
+fn environment(report: &mut Report) -> Vec<(String, String)> {
     let source = config::Environment::with_prefix("ETL").prefix_separator("__").separator("__");
-    let found = source.collect().unwrap_or_default();
+    let found = source.collect().unwrap_or_else(|error| {
+        report.at_byte(0, 0, Mistake::new(format!("the ETL__ variables cannot be read: {error}")));
+        config::Map::new()
+    });
     let mut pairs: Vec<_> = found.into_iter().map(|(path, value)| (path, value.to_string())).collect();
     pairs.sort();
     pairs

@@ -69,7 +69,7 @@ impl Report {
 
     pub fn at(&mut self, place: &Place, mistake: impl Into<Mistake>) {
         let Mistake { message, hint } = mistake.into();
-        let hide = |text: String| self.secrets.hide(&text);
+        let hide = |text: String| self.secrets.hide_with_pieces(&text);
         let mistake = Mistake { message: hide(message), hint: hint.map(hide) };
         self.at_byte(place.layer, self.byte(place), mistake);
     }
