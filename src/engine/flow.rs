@@ -1,44 +1,152 @@
-//! Passes one record down the graph, depth first, and deals with its errors.
+//! Passes one record down the graph, depth first, into the batch that is being built.
 
-use super::script::{Call, Function, Outcome, RecordError};
+use super::batch::OpenBatch;
+use super::failures::Failures;
+use super::phases::{Phases, Waiting};
+use super::script::{Allowance, Call, Function, Outcome, RecordError};
+use super::setup::Setup;
+use super::stage::{Stage, State};
+use super::stages::Stages;
+use super::warnings::Warnings;
 use super::window::{Added, Fold};
-use super::{Engine, Setup, Slot, State, Stop, sink};
-use crate::config::plan::{Kind, NodeId};
-use crate::config::spec::{Clock, OnError};
+use super::{Partitions, lookup, sink};
+use crate::config::plan::{Kind, NodeId, UnknownTopic};
+use crate::config::spec::Clock;
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::Failed;
+use crate::model::json::Doc;
 use crate::model::record::Record;
-use crate::model::{EventTime, Meta, Name};
+use crate::model::{EventTime, Meta, Name, TaskId, WallTime};
 
 const MAX_KEY_BYTES: usize = 64 << 10;
 
-impl Engine {
+/// No commit can fall inside a batch of lookups, so a batch ends before more than this many timers
+/// or windows would fall due in the middle of it.
+const DUE_PER_BATCH: usize = 1_000;
+
+/// All that a record can change on its way from the task's entry to its sinks.
+pub struct Flow {
+    pub stages: Stages,
+    pub phases: Phases,
+    pub batch: OpenBatch,
+    pub failures: Failures,
+    pub warnings: Warnings,
+    task: TaskId,
+    now: WallTime,
+    /// What is left of the current step's limits on emitted records and bytes.
+    allowance: Allowance,
+    trimmed: Doc,
+    key_buffer: Vec<u8>,
+}
+
+impl Flow {
+    pub fn new(
+        setup: &Setup,
+        task: TaskId,
+        entry: NodeId,
+        partitions: &Partitions,
+        now: WallTime,
+    ) -> Result<Self, UnknownTopic> {
+        let plan = &setup.plan;
+        let local = plan.local_nodes(entry);
+        let mut batch = OpenBatch::default();
+        let stages = Stages::new(setup, &local, partitions, &mut batch.effects)?;
+        Ok(Self {
+            phases: Phases::new(plan, &local, stages.remote(), plan.needs_watermark(entry)),
+            stages,
+            batch,
+            failures: Failures::new(plan, task),
+            warnings: Warnings::default(),
+            task,
+            now,
+            allowance: Allowance::default(),
+            trimmed: Doc::default(),
+            key_buffer: Vec::new(),
+        })
+    }
+
+    #[inline]
+    pub fn task(&self) -> TaskId {
+        self.task
+    }
+
+    #[inline]
+    pub fn now(&self) -> WallTime {
+        self.now
+    }
+
+    pub fn tick(&mut self, now: WallTime) {
+        if !self.phases.has_records() {
+            self.now = self.now.max(now);
+        }
+        self.stages.skip_time();
+    }
+
+    /// Renews the limits on what scripts may emit.
+    #[inline]
+    pub fn begin_step(&mut self) {
+        self.allowance = Allowance::default();
+    }
+
     /// Sends a record out of one of a node's outputs.
-    pub(super) fn emit(&mut self, setup: &Setup, node: NodeId, output: usize, record: Record) {
-        self.slots[node].counts.output += 1;
+    pub fn emit(&mut self, setup: &Setup, node: NodeId, output: usize, record: Record) {
+        self.stages[node].counts.output += 1;
         let readers = &setup.plan.nodes[node].outputs[output].readers;
         if readers.is_empty() {
-            self.slots[node].counts.drop(Dropped::Unread);
+            self.stages[node].counts.drop(Dropped::Unread);
         }
+        let phase = self.phases.of(node);
         for (reader, input) in readers {
-            if self.slots[*reader].phase > self.slots[node].phase {
-                self.park(setup, self.slots[node].phase + 1, *reader, *input, record);
-            } else {
-                self.enter(setup, *reader, *input, record);
-            }
+            self.deliver(setup, phase, *reader, *input, record);
         }
     }
 
+    /// Takes a record that is in `phase` to one of a node's inputs, or to the next queue on its way there.
+    #[inline]
+    pub fn deliver(&mut self, setup: &Setup, phase: usize, id: NodeId, input: usize, record: Record) {
+        if self.phases.of(id) > phase {
+            self.enqueue(setup, phase + 1, id, input, record);
+        } else {
+            self.enter(setup, id, input, record);
+        }
+    }
+
+    /// Puts a record in a phase's queue, with its query if it is bound for that phase's lookup.
+    fn enqueue(&mut self, setup: &Setup, phase: usize, id: NodeId, input: usize, record: Record) {
+        let node = &setup.plan.nodes[id];
+        let mut query = None;
+        if let Kind::Lookup(spec) = &node.kind
+            && self.phases.of(id) == phase
+            && !record.meta.deletion
+        {
+            self.stages[id].counts.input += 1;
+            match lookup::query(spec, record, &mut self.key_buffer) {
+                Ok(rendered) => query = Some(rendered),
+                Err(why) => {
+                    return self.fail(setup, id, why, || Failed::record(node.inputs[input].label, record));
+                }
+            }
+        }
+        if self.phases.is_between_batches() {
+            let later = self.phases.keyed_after_lookups().map(|id| &self.stages[id]);
+            let timed = later.filter(|stage| stage.is_on_event_time());
+            let too_many_due_at = timed.filter_map(|stage| stage.nth_due(DUE_PER_BATCH)).min();
+            self.phases.flush_at_time(EventTime(too_many_due_at.unwrap_or(i64::MAX)));
+        }
+        let (doc, meta) = (setup.copy_doc(record.doc), record.meta.clone());
+        self.phases.push(phase, Waiting { node: id, input, doc, meta, query, found: None });
+    }
+
     /// Gives a record to a node of the current phase, by one of that node's inputs.
-    pub(super) fn enter(&mut self, setup: &Setup, id: NodeId, input: usize, record: Record) {
+    fn enter(&mut self, setup: &Setup, id: NodeId, input: usize, record: Record) {
         let input = &setup.plan.nodes[id].inputs[input];
-        let is_remote = matches!(self.slots[id].state, State::Remote(_));
+        let is_remote = self.stages[id].sender().is_some();
         // A deletion needs the stage's key only to reach the task that wrote what it deletes. One that
         // lacks the fields for that goes by its own key.
         let key_by = input.key_by.as_ref().filter(|_| !record.meta.deletion || is_remote);
         let Some(key_by) = key_by else { return self.run(setup, id, input.label, record) };
         if record.meta.deletion && matches!(setup.plan.nodes[id].kind, Kind::Window(_)) {
-            return self.slots[id].counts.drop(Dropped::Deletion);
+            return self.stages[id].counts.drop(Dropped::Deletion);
         }
         let mut key = std::mem::take(&mut self.key_buffer);
         key.clear();
@@ -52,9 +160,9 @@ impl Engine {
         });
         let meta = record.meta.with_key(&key);
         self.key_buffer = key;
-        match (rendered, &mut self.slots[id].state) {
+        match (rendered, &mut self.stages[id].state) {
             (Err(why), _) => {
-                self.slots[id].counts.input += 1;
+                self.stages[id].counts.input += 1;
                 self.fail(setup, id, format!("key_by: {why}"), || Failed::record(input.label, record));
             }
             (Ok(()), State::Remote(sender)) => {
@@ -63,21 +171,21 @@ impl Engine {
                 let fold = Fold::of(setup, id, self.task, self.now).filter(|_| is_consumed);
                 let is_trimmed = fold.is_some_and(|fold| fold.trim(record.doc, &mut self.trimmed));
                 sender.push(input.label, &meta, if is_trimmed { &self.trimmed } else { record.doc });
-                self.slots[id].streak = 0;
+                self.failures.end_streak(id);
             }
             (Ok(()), _) => self.run(setup, id, input.label, Record { meta: &meta, ..record }),
         }
     }
 
     /// Runs a node on a record that has the node's key, if it needs one.
-    pub(super) fn run(&mut self, setup: &Setup, id: NodeId, from: Name, record: Record) {
+    pub fn run(&mut self, setup: &Setup, id: NodeId, from: Name, record: Record) {
         let node = &setup.plan.nodes[id];
-        let Slot { counts, part, .. } = &mut self.slots[id];
+        let Stage { counts, part, .. } = &mut self.stages[id];
         counts.input += 1;
         let done = match &node.kind {
             Kind::Sink(plan) => {
-                let author = self.effects.author(node.name, record.meta.origin);
-                sink::render(plan, record, author, &mut self.effects.parts[*part].writes, counts)
+                let author = self.batch.effects.author(node.name, record.meta.origin);
+                sink::render(plan, record, author, &mut self.batch.effects.parts[*part].writes, counts)
             }
             Kind::Window(_) if record.meta.deletion => return counts.drop(Dropped::Deletion),
             Kind::Window(_) => return self.run_window(setup, id, from, record),
@@ -87,19 +195,33 @@ impl Engine {
             // A deletion passes untouched. Any other record comes to a lookup through its phase's queue.
             Kind::Lua { .. } | Kind::Lookup(_) | Kind::Source(_) => return self.emit(setup, id, 0, record),
         };
-        self.charge(id);
-        self.settle(setup, id, done, || Failed::record(from, record));
+        self.stages.count_time(id);
+        self.handle_result(setup, id, done, || Failed::record(from, record));
     }
 
     fn run_lua(&mut self, setup: &Setup, id: NodeId, clock: Clock, from: Name, record: Record) {
         let time = if clock == Clock::Event { record.meta.time } else { self.now.as_stage_time() };
         let call = self.call(id, Function::Process(record.doc), record.meta, from, time);
-        let is_keyed = matches!(self.slots[id].state, State::Keyed(_));
+        let is_keyed = self.stages[id].is_keyed_script();
         let failed = if is_keyed { Failed::keyed_record } else { Failed::record };
         self.run_script(setup, id, call, || failed(from, record));
     }
 
-    pub(super) fn call<'a>(
+    /// Calls `on_timer` for the timer `name`, which was set for `time`.
+    pub fn run_timer(
+        &mut self,
+        setup: &Setup,
+        id: NodeId,
+        name: &[u8],
+        meta: &Meta,
+        time: EventTime,
+        failed: impl FnOnce() -> Failed,
+    ) {
+        let call = self.call(id, Function::OnTimer(name), meta, Name::default(), time);
+        self.run_script(setup, id, call, failed);
+    }
+
+    fn call<'a>(
         &self,
         id: NodeId,
         function: Function<'a>,
@@ -107,51 +229,48 @@ impl Engine {
         from: Name,
         time: EventTime,
     ) -> Call<'a> {
-        let watermark = match (&self.slots[id].state, self.clock_of(id)) {
-            (State::Keyed(_), Clock::Event) => self.stage_clock(id),
-            (State::Keyed(_), Clock::Processing) => self.now.as_stage_time(),
-            _ => EventTime::DAWN,
+        let stage = &self.stages[id];
+        let watermark = if !stage.is_keyed_script() {
+            EventTime::DAWN
+        } else if stage.is_on_event_time() {
+            stage.due_up_to(self.phases.watermark_at(id))
+        } else {
+            self.now.as_stage_time()
         };
         Call { function, meta, from, time, now: self.now, watermark, state: None, allowance: self.allowance }
     }
 
     /// Calls `process` or `on_timer`. Only a call that succeeds changes state or has outputs.
-    pub(super) fn run_script(
-        &mut self,
-        setup: &Setup,
-        id: NodeId,
-        call: Call,
-        failed: impl FnOnce() -> Failed,
-    ) {
-        let Some(script) = &setup.scripts[id] else { return };
+    fn run_script(&mut self, setup: &Setup, id: NodeId, call: Call, failed: impl FnOnce() -> Failed) {
+        let Some(script) = setup.script(id) else { return };
         let (meta, function) = (call.meta, call.function);
-        let slot = &mut self.slots[id];
-        slot.outcome.clear();
-        let mut done = match &mut slot.state {
-            State::Keyed(keyed) => keyed.call(&**script, call, &mut slot.outcome, &mut self.changes),
-            _ => script.call(&call, &mut slot.outcome),
+        let stage = &mut self.stages[id];
+        stage.outcome.clear();
+        let mut done = match &mut stage.state {
+            State::Keyed(keyed) => keyed.call(script, call, &mut stage.outcome, &mut self.batch.changes),
+            _ => script.call(&call, &mut stage.outcome),
         };
         match (function, &mut done) {
             (Function::Process(doc), Err(error)) => {
                 error.message.extend(doc.root().describe_wrapping().map(|wrapping| format!(" ({wrapping})")));
             }
-            (Function::Process(_), Ok(())) if slot.outcome.records().is_empty() => {
-                slot.counts.drop(Dropped::Filtered)
+            (Function::Process(_), Ok(())) if stage.outcome.records().is_empty() => {
+                stage.counts.drop(Dropped::Filtered)
             }
             // Lua has read these as floats.
             (Function::Process(doc), Ok(())) if doc.has_long_decimals() => {
-                slot.outcome.records_mut().iter_mut().for_each(|record| record.doc.restore_digits(doc));
+                stage.outcome.records_mut().iter_mut().for_each(|record| record.doc.restore_digits(doc));
             }
             _ => {}
         }
-        let emitted = slot.outcome.records();
+        let emitted = stage.outcome.records();
         // A record passed on one for one is no growth, however many stages it goes through.
         for extra in emitted.iter().skip(1) {
             self.allowance.emits = self.allowance.emits.saturating_sub(1);
             self.allowance.bytes = self.allowance.bytes.saturating_sub(extra.doc.text().len());
         }
-        self.charge(id);
-        if self.settle(setup, id, done, failed) && !self.slots[id].outcome.records().is_empty() {
+        self.stages.count_time(id);
+        if self.handle_result(setup, id, done, failed) && !self.stages[id].outcome.records().is_empty() {
             self.emit_outcome(setup, id, meta);
         }
     }
@@ -160,25 +279,25 @@ impl Engine {
     fn run_window(&mut self, setup: &Setup, id: NodeId, from: Name, record: Record) {
         let node = &setup.plan.nodes[id];
         let (now, task) = (self.now, self.task);
-        let slot = &mut self.slots[id];
-        let (State::Window(windows), Some(fold)) = (&mut slot.state, Fold::of(setup, id, task, now)) else {
+        let stage = &mut self.stages[id];
+        let (State::Window(windows), Some(fold)) = (&mut stage.state, Fold::of(setup, id, task, now)) else {
             return;
         };
-        slot.outcome.clear();
+        stage.outcome.clear();
         let at = match node.keying.as_ref().map(|keying| keying.clock) {
             Some(Clock::Processing) => windows.processing_time(now),
             _ => (record.meta.time, record.meta.stamp),
         };
-        let added = windows.add(&fold, record, at, &mut slot.outcome, &mut self.changes);
-        self.charge(id);
+        let added = windows.add(&fold, record, at, &mut stage.outcome, &mut self.batch.changes);
+        self.stages.count_time(id);
         if let Ok(Added::BeforeReset) = added {
-            return self.slots[id].counts.drop(Dropped::BeforeReset);
+            return self.stages[id].counts.drop(Dropped::BeforeReset);
         }
         let is_late = matches!(added, Ok(Added::Late));
-        if !self.settle(setup, id, added.map(drop), || Failed::keyed_record(from, record)) {
+        if !self.handle_result(setup, id, added.map(drop), || Failed::keyed_record(from, record)) {
             return;
         }
-        let outcome = &self.slots[id].outcome;
+        let outcome = &self.stages[id].outcome;
         if !is_late && outcome.records().is_empty() && outcome.failures.is_empty() {
             return;
         }
@@ -190,12 +309,12 @@ impl Engine {
                 record.meta.stamp,
             );
         }
-        self.slots[id].counts.late += 1;
+        self.stages[id].counts.late += 1;
         if node.outputs.len() > 1 {
             self.emit(setup, id, 1, record);
         } else {
             let name = node.name;
-            self.slots[id].counts.drop(Dropped::Late);
+            self.stages[id].counts.drop(Dropped::Late);
             self.warnings.add(("late", id), || format!(
                 "stage {name} is dropping late records; raise event_time.out_of_order or allowed_lateness, \
                  or read them with `from: {name}.late`"
@@ -204,11 +323,11 @@ impl Engine {
     }
 
     /// Sends on the window results in a stage's outcome.
-    pub(super) fn emit_results(&mut self, setup: &Setup, id: NodeId, key: &[u8], stamp: EventTime) {
-        while let Some((failed, error)) = self.slots[id].outcome.failures.pop() {
+    pub fn emit_results(&mut self, setup: &Setup, id: NodeId, key: &[u8], stamp: EventTime) {
+        while let Some((failed, error)) = self.stages[id].outcome.failures.pop() {
             self.fail(setup, id, error, || failed);
         }
-        if !self.slots[id].outcome.records().is_empty() {
+        if !self.stages[id].outcome.records().is_empty() {
             self.emit_outcome(setup, id, &Meta::made(self.task, key, stamp, stamp));
         }
     }
@@ -216,13 +335,13 @@ impl Engine {
     fn emit_outcome(&mut self, setup: &Setup, id: NodeId, meta: &Meta) {
         let node = &setup.plan.nodes[id];
         // The graph has no cycle, so nothing below needs this stage's outcome while it is away.
-        let outcome: Outcome = std::mem::take(&mut self.slots[id].outcome);
+        let outcome: Outcome = std::mem::take(&mut self.stages[id].outcome);
         for emitted in outcome.records() {
             let Some(output) =
                 node.outputs.iter().position(|output| output.name.bytes().eq(emitted.output.iter().copied()))
             else {
-                self.slots[id].counts.output += 1;
-                self.slots[id].counts.drop(Dropped::Unread);
+                self.stages[id].counts.output += 1;
+                self.stages[id].counts.drop(Dropped::Unread);
                 self.warnings.add(("unread output", id), || {
                     let (name, output) = (node.name, String::from_utf8_lossy(&emitted.output));
                     format!("stage {name} emits to `{output:.60}`, which nothing reads; add `from: {name}.{output:.60}`")
@@ -240,12 +359,12 @@ impl Engine {
                 self.emit(setup, id, output, Record { doc: &emitted.doc, meta });
             }
         }
-        self.slots[id].outcome = outcome;
+        self.stages[id].outcome = outcome;
     }
 
     /// Notes a stage's success or failure, and tells which it was.
     #[inline]
-    pub(super) fn settle(
+    pub fn handle_result(
         &mut self,
         setup: &Setup,
         id: NodeId,
@@ -253,7 +372,7 @@ impl Engine {
         failed: impl FnOnce() -> Failed,
     ) -> bool {
         let Err(error) = done else {
-            self.slots[id].streak = 0;
+            self.failures.end_streak(id);
             return true;
         };
         self.fail(setup, id, error, failed);
@@ -262,38 +381,14 @@ impl Engine {
 
     /// Applies the stage's `on_error`.
     #[cold]
-    pub(super) fn fail(
+    pub fn fail(
         &mut self,
         setup: &Setup,
         id: NodeId,
         error: impl Into<RecordError>,
         failed: impl FnOnce() -> Failed,
     ) {
-        let RecordError { message: error, is_key_full } = error.into();
-        let (node, slot) = (&setup.plan.nodes[id], &mut self.slots[id]);
-        match node.on_error {
-            OnError::Skip => slot.counts.drop(Dropped::Skipped),
-            // The process ends at the first failure, though records that were being looked up go on.
-            OnError::Exit if matches!(self.stop, Some(Stop::Error { .. })) => {}
-            OnError::Exit => {
-                self.stop = Some(Stop::Error { stage: node.name, origin: failed().origin, error })
-            }
-            OnError::DeadLetter => {
-                slot.counts.dead += 1;
-                slot.streak += usize::from(!is_key_full);
-                let streak = slot.streak;
-                self.check_streak(node.name, streak);
-                self.effects.add_dead_letter(failed().into_letter(node.name, self.task, error));
-            }
-        }
-    }
-
-    pub(super) fn check_streak(&mut self, stage: Name, count: usize) {
-        if count >= self.setup.plan.spec.dead_letters.max_consecutive.0
-            && self.stop.is_none()
-            && self.stops_at_streaks
-        {
-            self.stop = Some(Stop::Streak { stage, count });
-        }
+        let counts = &mut self.stages[id].counts;
+        self.failures.failed(&setup.plan, id, error.into(), failed, counts, &mut self.batch);
     }
 }

@@ -24,8 +24,8 @@ pub struct KeyTable<T> {
     /// With the low half of each key's hash, so that growing never visits the entries.
     index: HashTable<(u32, Id)>,
     hasher: DefaultHashBuilder,
-    agenda: BTreeSet<(i64, Id)>,
-    /// The agenda's first time, which is asked for after every record.
+    by_due: BTreeSet<(i64, Id)>,
+    /// The first time in `by_due`, which is asked for after every record.
     earliest: i64,
     /// The entries due at one time, last key first. Keys break ties, so a replay keeps the order.
     firing: (i64, Vec<Id>),
@@ -39,7 +39,7 @@ impl<T> Default for KeyTable<T> {
             entries: Slab::new(),
             index: HashTable::new(),
             hasher: DefaultHashBuilder::default(),
-            agenda: BTreeSet::new(),
+            by_due: BTreeSet::new(),
             earliest: NEVER,
             firing: (NEVER, Vec::new()),
             dirty: Vec::new(),
@@ -113,15 +113,15 @@ impl<T: Default> KeyTable<T> {
             return;
         }
         if old != NEVER {
-            self.agenda.remove(&(old, id));
+            self.by_due.remove(&(old, id));
         }
         if new != NEVER {
-            self.agenda.insert((new, id));
+            self.by_due.insert((new, id));
             if new == self.firing.0 {
                 self.firing.1.clear();
             }
         }
-        self.earliest = self.agenda.first().map_or(NEVER, |(due, _)| *due);
+        self.earliest = self.by_due.first().map_or(NEVER, |(due, _)| *due);
     }
 
     /// Like [`Self::schedule`], but an entry keeps an earlier place, and so may be due for nothing.
@@ -139,14 +139,14 @@ impl<T: Default> KeyTable<T> {
     }
 
     pub fn nth_due(&self, nth: usize) -> Option<i64> {
-        self.agenda.iter().nth(nth).map(|(due, _)| *due)
+        self.by_due.iter().nth(nth).map(|(due, _)| *due)
     }
 
     /// The first entry by time and then key that is due by `clock`. It stays first until it is
     /// scheduled anew or removed.
     pub fn first_due(&mut self, clock: i64) -> Option<(i64, Id)> {
-        let (time, first) = self.agenda.first().copied().filter(|(time, _)| *time <= clock)?;
-        if self.agenda.iter().nth(1).is_none_or(|(second, _)| *second != time) {
+        let (time, first) = self.by_due.first().copied().filter(|(time, _)| *time <= clock)?;
+        if self.by_due.iter().nth(1).is_none_or(|(second, _)| *second != time) {
             return Some((time, first));
         }
         let (sorted_for, ids) = &mut self.firing;
@@ -158,20 +158,20 @@ impl<T: Default> KeyTable<T> {
         }
         if *sorted_for != time || ids.is_empty() {
             *sorted_for = time;
-            *ids = self.agenda.range((time, 0)..=(time, Id::MAX)).map(|(_, id)| *id).collect();
+            *ids = self.by_due.range((time, 0)..=(time, Id::MAX)).map(|(_, id)| *id).collect();
             ids.sort_unstable_by(|a, b| self.entries[*b as usize].key.cmp(&self.entries[*a as usize].key));
         }
         ids.last().map(|id| (time, *id))
     }
 
-    /// Notes that an entry must be written, and tells whether that is news.
+    /// Notes that an entry must be written, and tells whether this is its first change since the last write.
     #[inline]
     pub fn touch(&mut self, id: Id) -> bool {
-        let is_news = !std::mem::replace(&mut self[id].dirty, true);
-        if is_news {
+        let is_first_change = !std::mem::replace(&mut self[id].dirty, true);
+        if is_first_change {
             self.dirty.push(id);
         }
-        is_news
+        is_first_change
     }
 
     pub fn touched(&self) -> usize {

@@ -145,23 +145,23 @@ impl Keyed {
                 value.timers = timers;
             }
         });
-        self.file(id, changes);
+        self.schedule_or_forget(id, changes);
         Ok(())
     }
 
     fn change<R>(&mut self, id: Id, change: impl FnOnce(&mut KeyState) -> R) -> R {
-        let is_news = self.table.touch(id);
+        let is_first_change = self.table.touch(id);
         let value = &mut self.table[id].value;
         let before = (value.timers.len(), value.bytes());
         let result = change(value);
         self.timers = self.timers + value.timers.len() - before.0;
         self.bytes = self.bytes + value.bytes() - before.1;
-        self.touched_bytes += value.bytes().saturating_sub(if is_news { 0 } else { before.1 });
+        self.touched_bytes += value.bytes().saturating_sub(if is_first_change { 0 } else { before.1 });
         result
     }
 
     /// Schedules a key's next timer or its expiry, or forgets a key that has nothing.
-    fn file(&mut self, id: Id, changes: &mut Changes) {
+    fn schedule_or_forget(&mut self, id: Id, changes: &mut Changes) {
         let value = &self.table[id].value;
         if value.state.is_empty() && value.timers.is_empty() {
             let entry = self.table.remove(id);
@@ -178,16 +178,16 @@ impl Keyed {
         value.timers.first().map(|(time, _)| time.0).or(self.ttl.map(|ttl| value.changed_at + ttl))
     }
 
-    /// Uses up the first thing due. After a timer has been run, call [`Self::tidy`].
+    /// Uses up the first thing due. After a timer has been run, call [`Self::reschedule`].
     pub fn take_due(&mut self, clock: EventTime, changes: &mut Changes) -> Option<Due> {
-        let (filed_at, id) = self.table.first_due(clock.0)?;
-        if self.due(id) != Some(filed_at) {
+        let (scheduled_at, id) = self.table.first_due(clock.0)?;
+        if self.due(id) != Some(scheduled_at) {
             self.table.schedule(id, self.due(id));
             return Some(Due::Nothing);
         }
         if self.table[id].value.timers.is_empty() {
             self.change(id, |value| value.state = Box::default());
-            self.file(id, changes);
+            self.schedule_or_forget(id, changes);
             return Some(Due::Expiry);
         }
         let (time, name) = self.change(id, |value| value.timers.remove(0));
@@ -200,9 +200,9 @@ impl Keyed {
         Some(Due::Timer { key, name, time, is_runaway: *count > MAX_FIRINGS_AT_ONCE })
     }
 
-    pub fn tidy(&mut self, key: &[u8], changes: &mut Changes) {
+    pub fn reschedule(&mut self, key: &[u8], changes: &mut Changes) {
         if let Some(id) = self.table.find(key) {
-            self.file(id, changes);
+            self.schedule_or_forget(id, changes);
         }
     }
 
@@ -243,7 +243,7 @@ impl Keyed {
             self.timers += value.timers.len();
             self.bytes += value.bytes();
             self.table[id].value = value;
-            self.file(id, changes);
+            self.schedule_or_forget(id, changes);
         }
         Ok(())
     }

@@ -2,155 +2,87 @@
 //!
 //! The engine does no I/O and reads no clock. Its driver gives it the time and its input, calls
 //! [`Engine::work`] until that is idle, answers its lookups, and takes a [`Batch`] to commit.
+//!
+//! [`Engine`] only composes. Records come from the `Input`, by way of `source`, `receive` or `replay`;
+//! the `Scheduler` fires timers and windows; and the `Flow` takes each down the graph into the batch.
 
 mod batch;
+mod dequeue;
 mod due;
+mod failures;
+mod firing;
 mod flow;
+mod input;
 mod key_table;
 mod keyed;
+mod last_cut;
 mod lookup;
-mod parked;
 mod phases;
+mod receive;
 mod rekey;
 mod replay;
-mod restore;
 pub mod script;
+mod setup;
 mod sink;
 mod source;
+mod stage;
+mod stages;
 mod warnings;
 mod watermark;
 mod window;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub use batch::{Batch, Load};
-pub use due::Firing;
-pub use phases::Work;
+pub use failures::Stop;
+pub use firing::Firing;
+pub use setup::Setup;
 pub use window::window_start;
 
 pub use crate::codec::{Schema, SchemaId};
 
-use crate::codec::Schemas;
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId, UnknownTopic};
-use crate::model::checkpoint::Changes;
+use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
 use crate::model::counts::{Counts, Held};
-use crate::model::dead_letter::{Extent, Failed};
-use crate::model::effects::Effects;
+use crate::model::dead_letter::{DeadLetter, Extent};
 use crate::model::json::Doc;
+use crate::model::lookup::{Found, Query};
+use crate::model::outbox::Tag;
 use crate::model::record::Fetched;
-use crate::model::wire::Unreadable;
-use crate::model::writes::{KAFKA, Part, Writes};
-use crate::model::{EventTime, Name, NextOffset, Origin, TaskId, WallTime};
-use script::{Outcome, Script};
-
-/// What the engines on one thread share.
-pub struct Setup {
-    pub plan: Arc<Plan>,
-    /// By node.
-    scripts: Vec<Option<Box<dyn Script>>>,
-    caches: Vec<RefCell<lookup::Cache>>,
-    schemas: RefCell<Schemas>,
-    /// The buffers of records that have waited for lookups, for the next to use.
-    spare_docs: RefCell<Vec<Doc>>,
-    /// Nanoseconds from any fixed moment, used only to say where time went.
-    stopwatch: fn() -> u64,
-}
-
-impl Setup {
-    pub fn new(plan: Arc<Plan>, scripts: Vec<Option<Box<dyn Script>>>, stopwatch: fn() -> u64) -> Rc<Self> {
-        let caches = plan.nodes.iter().map(|_| RefCell::default()).collect();
-        Rc::new(Self {
-            plan,
-            scripts,
-            caches,
-            schemas: RefCell::default(),
-            spare_docs: RefCell::default(),
-            stopwatch,
-        })
-    }
-}
+use crate::model::{EventTime, Name, NextOffset, TaskId, WallTime, wire};
+use dequeue::Dequeuer;
+use due::Scheduler;
+use flow::Flow;
+use input::Input;
+use last_cut::LastCut;
 
 /// How many partitions each topic has.
 pub type Partitions = BTreeMap<Name, i32>;
 
-/// Why a task must not go on by itself.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Stop {
-    /// `on_error: exit`. The batch holds part of this record's effects, and must be dropped.
-    Error { stage: Name, origin: Origin, error: String },
-    /// `on_error: exit`, for an output that its target rejected. The batch is whole.
-    Rejected { stage: Name, origin: Origin, error: String },
-    /// `dead_letters.max_consecutive`. The batch is whole.
-    Streak { stage: Name, count: usize },
-    /// A re-key record from a newer `etl`.
-    Unreadable(Unreadable),
-}
-
-/// What this task keeps for one node of the plan.
-#[derive(Default)]
-struct Slot {
-    phase: usize,
-    /// For a sink, or a stage that runs elsewhere: the part of the effects that its writes go in.
-    part: usize,
-    state: State,
-    outcome: Outcome,
-    counts: Counts,
-    /// Dead letters in a row: of records here, and of this sink's commands in Redis.
-    streak: usize,
-    rejected_streak: usize,
-    /// `--close-windows` runs this stage's clock up to here.
-    floor: Option<EventTime>,
-}
-
-#[derive(Default)]
-enum State {
-    #[default]
-    None,
-    Keyed(Box<keyed::Keyed>),
-    Window(Box<window::Windows>),
-    /// The stage runs in other tasks.
-    Remote(Box<rekey::Sender>),
-}
-
-enum Input {
-    Source(watermark::PartitionClock),
-    Rekeyed(rekey::Receiver),
+pub enum Work {
+    /// One step was done.
+    Stepped,
+    /// Give [`Engine::answer`] what these find.
+    Lookup(NodeId, Vec<Query>),
+    /// The engine can take a record. While it is mid-batch, it can also be told to [`Engine::flush`].
+    Idle,
 }
 
 pub struct Engine {
     setup: Rc<Setup>,
-    task: TaskId,
-    entry: NodeId,
     input: Input,
-    slots: Vec<Slot>,
-    /// The keyed stages that run here, and the re-keyed ones that are sent to, in order.
-    keyed: Vec<NodeId>,
-    remote: Vec<NodeId>,
-    phases: phases::Phases,
-    needs_watermark: bool,
-    now: WallTime,
-    position: NextOffset,
-    effects: Effects,
-    /// Deletes gather here as they happen; puts are added at the cut.
-    changes: Changes,
-    last_cut: batch::LastCut,
-    /// What is left of the current step's limits on emitted records and bytes.
-    allowance: script::Allowance,
-    lap: u64,
-    scratch: Doc,
-    trimmed: Doc,
-    key_buffer: Vec<u8>,
-    stop: Option<Stop>,
-    stops_at_streaks: bool,
-    warnings: warnings::Warnings,
-    firing: Option<Firing>,
-    firing_runs: u64,
+    flow: Flow,
+    scheduler: Scheduler,
+    dequeuer: Dequeuer,
+    last_cut: LastCut,
+    /// The buffer that the input's records are decoded into.
+    decoded: Doc,
 }
 
+/// Making an engine, and putting its stored state back.
 impl Engine {
     /// Stored state goes in through [`Self::restore`].
     pub fn new(
@@ -159,70 +91,55 @@ impl Engine {
         partitions: &Partitions,
         now: WallTime,
     ) -> Result<Self, UnknownTopic> {
-        let plan = &setup.plan;
-        let entry = plan.entry(task.topic)?;
-        let local = plan.local_nodes(entry);
-        let mut slots: Vec<_> = plan.nodes.iter().map(|_| Slot::default()).collect();
-        let keyed: Vec<_> = local.iter().copied().filter(|id| plan.nodes[*id].keying.is_some()).collect();
-        for id in &keyed {
-            let node = &plan.nodes[*id];
-            slots[*id].state = match &node.kind {
-                Kind::Window(window) => State::Window(window::Windows::new(node.name, window).into()),
-                Kind::Lua { state_ttl, .. } => State::Keyed(keyed::Keyed::new(node.name, *state_ttl).into()),
-                _ => State::None,
-            };
-        }
-        let mut effects = Effects::default();
-        for id in &local {
-            if let Some(sink) = plan.nodes[*id].sink() {
-                slots[*id].part = effects.place_of(sink.empty_part());
-            }
-        }
-        let remote: BTreeSet<_> =
-            local.iter().flat_map(|id| plan.nodes[*id].readers()).filter(|id| !local.contains(id)).collect();
-        for id in &remote {
-            let topic = plan.nodes[*id].rekey_topic().unwrap_or_default();
-            let sender = rekey::Sender::new(
-                topic,
-                partitions.get(&topic).copied().unwrap_or(1),
-                plan.needs_watermark(*id),
-            );
-            slots[*id].state = State::Remote(sender.into());
-            slots[*id].part =
-                effects.place_of(Part { target: KAFKA, writes: Writes::Rekey(Default::default()) });
-        }
-        let input = match plan.nodes[entry].source() {
-            Some(source) => Input::Source(watermark::PartitionClock::new(source, now)),
-            None => Input::Rekeyed(rekey::Receiver::default()),
-        };
-        let mut engine = Self {
-            phases: phases::Phases::new(plan, &local, &mut slots),
-            needs_watermark: plan.needs_watermark(entry),
-            effects,
-            lap: (setup.stopwatch)(),
-            setup,
-            task,
-            entry,
+        let entry = setup.plan.entry(task.topic)?;
+        let mut input = Input::new(&setup.plan, entry, now);
+        input.expect_senders(&setup.plan, partitions, now);
+        Ok(Self {
             input,
-            slots,
-            keyed,
-            remote: remote.into_iter().collect(),
-            now,
-            position: NextOffset::default(),
-            changes: Changes::default(),
-            last_cut: batch::LastCut::default(),
-            allowance: script::Allowance::default(),
-            scratch: Doc::default(),
-            trimmed: Doc::default(),
-            key_buffer: Vec::new(),
-            stop: None,
-            stops_at_streaks: true,
-            warnings: warnings::Warnings::default(),
-            firing: None,
-            firing_runs: 0,
-        };
-        engine.expect_senders(partitions);
-        Ok(engine)
+            flow: Flow::new(&setup, task, entry, partitions, now)?,
+            scheduler: Scheduler::default(),
+            dequeuer: Dequeuer::default(),
+            last_cut: LastCut::default(),
+            decoded: Doc::default(),
+            setup,
+        })
+    }
+
+    /// Takes one field of the task's hash, in any order. Fields that are not state are passed over.
+    pub fn restore(&mut self, field: &[u8], value: &[u8]) -> wire::Result<()> {
+        let Some((stage, entry)) = checkpoint::split_field(field) else { return Ok(()) };
+        let reader = &mut checkpoint::open(field, value)?;
+        let flow = &mut self.flow;
+        if field == CLOCK_FIELD {
+            return self.input.restore_clock(reader, flow.now());
+        }
+        if !flow.stages.restore(&self.setup.plan, stage, entry, reader, &mut flow.batch.changes)? {
+            let stage = String::from_utf8_lossy(stage);
+            flow.warnings.add(("unused state", self.input.entry()), || {
+                format!(
+                    "Redis still holds state for `{stage}`, which is no longer a keyed stage there; \
+                     `etl reset --stage {stage}` frees it"
+                )
+            });
+        }
+        Ok(())
+    }
+
+    /// Leaves out the windows of a stage that start before `time`, since a reset went back only that far.
+    pub fn skip_windows_before(&mut self, stage: NodeId, time: EventTime) {
+        self.flow.stages.skip_windows_before(stage, time);
+    }
+
+    /// Ends the restore. What is due under the stored watermark is the engine's first work.
+    pub fn resume_at(&mut self, position: NextOffset, rest: Rest) {
+        self.flow.stages.finish_restore();
+        self.input.move_to(position);
+        self.last_cut = LastCut::new(&self.input, rest);
+    }
+
+    /// Lets any number of dead letters follow one another, where a person is there to read them.
+    pub fn go_on_through_streaks(&mut self) {
+        self.flow.failures.go_on_through_streaks();
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -230,154 +147,289 @@ impl Engine {
     }
 
     pub fn task(&self) -> TaskId {
-        self.task
+        self.flow.task()
     }
 
     /// The node at which the task's records start.
     pub fn entry(&self) -> NodeId {
-        self.entry
+        self.input.entry()
     }
+}
 
-    /// Lets any number of dead letters follow one another, where a person is there to read them.
-    pub fn go_on_through_streaks(&mut self) {
-        self.stops_at_streaks = false;
-    }
-
-    pub fn learn_schema(&mut self, id: SchemaId, schema: Schema) {
-        self.setup.schemas.borrow_mut().insert(id, schema);
-    }
-
-    /// Sets the wall clock, which never goes back, and stands still while records wait for lookups.
-    pub fn tick(&mut self, now: WallTime) {
-        if !self.is_mid_batch() {
-            self.now = self.now.max(now);
-        }
-        self.lap = (self.setup.stopwatch)();
-    }
-
-    /// The stopwatch's reading when the last stage finished.
-    pub fn last_lap(&self) -> u64 {
-        self.lap
-    }
-
+/// Input.
+impl Engine {
     pub fn position(&self) -> NextOffset {
-        self.position
+        self.input.position()
     }
 
     /// Moves past offsets that hold no record: transaction markers, compacted records, a gap.
     pub fn skip_to(&mut self, position: NextOffset) {
-        self.position = self.position.max(position);
+        self.input.move_to(self.position().max(position));
     }
 
     /// Takes the next record of the task's partition. Call it only when [`Self::work`] is idle.
     /// An error names the schema that is needed first, and the record must then be offered again.
     pub fn accept(&mut self, fetched: &Fetched) -> Result<(), SchemaId> {
-        let setup = self.setup.clone();
-        self.allowance = script::Allowance::default();
-        match &mut self.input {
-            Input::Source(clock) => {
-                clock.heard(self.now);
-                self.read_source(&setup, fetched, Extent::Whole)?;
-                self.position = NextOffset(fetched.offset + 1);
-            }
-            Input::Rekeyed(receiver) => match receiver.open(fetched, self.now) {
-                Ok(()) => {}
-                Err(newer @ Unreadable::Newer(_)) => self.stop = Some(Stop::Unreadable(newer)),
-                Err(damaged) => {
-                    let error = format!("this is not a re-key record that etl wrote: {damaged}");
-                    let task = self.task;
-                    self.fail(&setup, self.entry, error, || Failed::source(task, fetched));
-                    self.position = NextOffset(fetched.offset + 1);
-                }
-            },
+        let Self { setup, input, flow, decoded, .. } = self;
+        flow.begin_step();
+        if !receive::open(setup, input, flow, fetched) {
+            input.heard(flow.now());
+            source::read(setup, input, flow, fetched, Extent::Whole, decoded)?;
+            input.move_to(NextOffset(fetched.offset + 1));
         }
         Ok(())
     }
 
+    /// Runs the dead letter, and removes its stream entry `id` in the same commit. If it fails again,
+    /// it becomes a new one. Call it only when [`Self::work`] is idle.
+    /// An error names the schema that is needed first, and nothing has been done.
+    pub fn replay(&mut self, id: &str, letter: &DeadLetter) -> Result<(), SchemaId> {
+        self.flow.begin_step();
+        replay::run(&self.setup, &mut self.input, &mut self.flow, letter)?;
+        self.flow.batch.effects.replayed.push(id.into());
+        Ok(())
+    }
+
+    pub fn learn_schema(&mut self, id: SchemaId, schema: Schema) {
+        self.setup.learn_schema(id, schema);
+    }
+
     /// Whether the record carries only a sender's watermark, which can free state and never adds any.
     pub fn is_only_watermark(&self, fetched: &Fetched) -> bool {
-        let decoded = || crate::model::rekey::Header::decode(fetched.value.unwrap_or_default());
-        matches!(self.input, Input::Rekeyed(_)) && decoded().is_ok_and(|(_, run)| run.is_empty())
-    }
-
-    /// The watermark that re-keyed stages are sent next.
-    pub fn sent_watermark(&self) -> EventTime {
-        self.phases.settled()
-    }
-
-    /// About how much state all records sent to re-keyed stages could make before a watermark frees it.
-    #[inline]
-    pub fn sent_weight(&self) -> usize {
-        let weight =
-            |id: &NodeId| if let State::Remote(sender) = &self.slots[*id].state { sender.weight } else { 0 };
-        self.remote.iter().map(weight).sum()
+        self.input.is_only_watermark(fetched)
     }
 
     /// Tells the engine that at `asked`, the broker had nothing that this task has not read. Gives
     /// whether that moved a watermark which matters.
     pub fn caught_up(&mut self, asked: WallTime) -> bool {
-        let before = self.watermark();
-        if let Input::Source(clock) = &mut self.input {
-            clock.caught_up(asked);
-        }
-        self.needs_watermark && self.watermark() > before
+        self.input.caught_up(asked)
     }
 
     /// Makes a re-keyed stage wait for the watermark of every partition that feeds it.
     pub fn expect_senders(&mut self, partitions: &Partitions) {
-        if let Input::Rekeyed(receiver) = &mut self.input {
-            let topics = self.setup.plan.sender_topics(self.entry);
-            let tasks = |topic| TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize));
-            receiver.expect(topics.into_iter().flat_map(tasks), self.now);
-        }
+        self.input.expect_senders(&self.setup.plan, partitions, self.flow.now());
     }
 
     /// The sender whose watermark is lowest, and when it was last heard.
     pub fn slowest_sender(&self) -> Option<(TaskId, WallTime)> {
-        match &self.input {
-            Input::Rekeyed(receiver) if self.needs_watermark => receiver.slowest(),
-            _ => None,
+        self.input.slowest_sender()
+    }
+}
+
+/// Time, due work and lookups.
+impl Engine {
+    /// Sets the wall clock, which never goes back, and stands still while records wait for lookups.
+    pub fn tick(&mut self, now: WallTime) {
+        self.flow.tick(now);
+    }
+
+    #[inline]
+    pub fn work(&mut self) -> Work {
+        let Flow { stages, phases, .. } = &self.flow;
+        if stages.keyed().is_empty() && stages.remote().is_empty() && phases.count() == 1 {
+            return Work::Idle;
+        }
+        self.work_in_phases()
+    }
+
+    fn work_in_phases(&mut self) -> Work {
+        self.flow.begin_step();
+        if self.flow.phases.update_flush() {
+            return self.work_on_queues();
+        }
+        let Self { setup, input, flow, scheduler, decoded, .. } = self;
+        flow.phases.set_input_watermark(input.watermark());
+        let has_stepped = scheduler.step(setup, flow)
+            || receive::step(setup, input, flow, decoded)
+            || scheduler.close_next(flow);
+        if has_stepped { Work::Stepped } else { Work::Idle }
+    }
+
+    /// Moves the first phase that has records in its queue on by one step.
+    #[inline(never)]
+    fn work_on_queues(&mut self) -> Work {
+        let Some(phase) = self.flow.phases.first_with_records() else { return Work::Idle };
+        if self.scheduler.step_in(&self.setup, &mut self.flow, phase) {
+            return Work::Stepped;
+        }
+        self.dequeuer.step(&self.setup, &mut self.flow, phase)
+    }
+
+    /// When the wall clock alone next gives the engine something to do.
+    pub fn next_wake(&self) -> Option<WallTime> {
+        self.scheduler.next_wake(&self.flow)
+    }
+
+    /// While set, processing-time timers wait: the backlog may yet cancel them.
+    pub fn hold_timers(&mut self, hold: bool) {
+        self.scheduler.pause_timers(hold);
+    }
+
+    /// Closes every open window and fires every event-time timer, stage by stage.
+    pub fn close(&mut self) {
+        self.scheduler.begin_closing();
+    }
+
+    /// Takes the answers to the last [`Work::Lookup`], in its order. If they end early, the rest is asked again.
+    pub fn answer(&mut self, node: NodeId, answers: Vec<Found>) {
+        let Kind::Lookup(lookup) = &self.setup.plan.nodes[node].kind else { return };
+        let now = self.flow.now();
+        self.flow.phases.answer(&self.setup, node, lookup.spec.cache, answers, now);
+        // The wait for Redis is the lookup's time.
+        self.flow.stages.count_time(node);
+    }
+
+    /// Whether records are waiting for lookups. No batch can be cut until they are through.
+    pub fn is_mid_batch(&self) -> bool {
+        self.flow.phases.has_records()
+    }
+
+    /// Sends out the lookups gathered so far, without waiting for more.
+    pub fn flush(&mut self) {
+        self.flow.phases.flush();
+    }
+
+    /// Gathers at most this many records, within `capacity`, before their lookups go out. Gives the limit.
+    pub fn limit_lookups(&mut self, records: usize) -> usize {
+        self.flow.phases.flush_at_records(records)
+    }
+
+    /// The bytes of the records that wait for lookups.
+    pub fn parked_bytes(&self) -> usize {
+        self.flow.phases.queued_bytes()
+    }
+}
+
+/// The next commit.
+impl Engine {
+    #[inline]
+    pub fn load(&self) -> Load {
+        self.flow.batch.load(self.flow.stages.unwritten())
+    }
+
+    /// Whether a longer batch would cost less for each record, and not only come later.
+    pub fn gains_by_waiting(&self) -> bool {
+        let load = self.load();
+        self.flow.batch.coalesces() || load.rekeyed + load.entries > 0
+    }
+
+    /// Makes room in a batch that has replaced most of its own writes.
+    pub fn compact(&mut self) {
+        self.flow.batch.compact();
+    }
+
+    /// The watermark that re-keyed stages are sent next.
+    pub fn sent_watermark(&self) -> EventTime {
+        self.flow.phases.output_watermark()
+    }
+
+    /// About how much state all records sent to re-keyed stages could make before a watermark frees it.
+    #[inline]
+    pub fn sent_weight(&self) -> usize {
+        self.flow.stages.sent_weight()
+    }
+
+    /// When a commit must next carry the watermark to a re-keyed stage.
+    pub fn next_broadcast(&self) -> Option<WallTime> {
+        self.flow.stages.next_broadcast(self.sent_watermark())
+    }
+
+    /// Sends a watermark that has moved with the next commit, however recent the last one was.
+    pub fn hurry_watermark(&mut self) {
+        let watermark = self.sent_watermark();
+        self.flow.stages.hurry_watermark(watermark);
+    }
+
+    /// Whether something outside is waiting for the next commit.
+    pub fn has_outputs(&self) -> bool {
+        let load = self.load();
+        load.outputs + load.rekeyed > 0 || self.next_broadcast().is_some_and(|time| time <= self.flow.now())
+    }
+
+    /// Whether a commit would store anything new.
+    pub fn has_changes(&self) -> bool {
+        self.position() != self.last_cut.position()
+            || self.has_outputs()
+            || self.load().entries > 0
+            || self.last_cut.differs_in_rest_or_clock(&self.input, self.rest())
+    }
+
+    pub fn rest(&self) -> Rest {
+        let watermark = self.input.watermark();
+        let is_behind = self.input.needs_watermark() && self.sent_watermark() < watermark;
+        if self.input.is_mid_record()
+            || is_behind
+            || self.is_mid_batch()
+            || self.scheduler.has_due(&self.flow)
+            || self.flow.stages.has_unsent(watermark)
+        {
+            Rest::Busy
+        } else if self.scheduler.has_closed_all(&self.flow) {
+            Rest::Closed
+        } else {
+            Rest::Settled
         }
     }
 
-    fn watermark(&self) -> EventTime {
-        match &self.input {
-            Input::Source(clock) => clock.watermark(),
-            Input::Rekeyed(receiver) => receiver.watermark(),
+    /// Takes everything since the last cut. The engine must not be mid-batch.
+    pub fn cut(&mut self, tag: Tag) -> Batch {
+        let (task, watermark, now) = (self.task(), self.sent_watermark(), self.flow.now());
+        self.flow.stages.write(&self.setup.plan, task, tag, watermark, now, &mut self.flow.batch);
+        let rest = self.rest();
+        self.last_cut.advance(&self.input, rest, &mut self.flow.batch.changes);
+        self.flow.batch.take(self.input.position(), rest)
+    }
+
+    /// Takes note of an output that its target rejected. Unless the commit script has already stored
+    /// its dead letter, that goes in the next commit.
+    pub fn rejected(&mut self, letter: DeadLetter, is_stored: bool) {
+        let (plan, flow) = (&self.setup.plan, &mut self.flow);
+        let is_kept = match plan.find(&letter.stage) {
+            Some(id) => flow.failures.rejected(plan.nodes[id].on_error, &letter, &mut flow.stages[id].counts),
+            None => true,
+        };
+        if is_kept && !is_stored {
+            flow.batch.effects.add_dead_letter(letter);
         }
     }
 
+    /// Takes note of how a sink's writes in one commit ended: how many records at their end were
+    /// rejected, and whether that was all of them.
+    pub fn rejected_in_a_row(&mut self, sink: NodeId, trailing: usize, all: bool) {
+        self.flow.failures.rejected_in_a_row(&self.setup.plan, sink, trailing, all);
+    }
+}
+
+/// What the engine reports.
+impl Engine {
     pub fn stop(&self) -> Option<&Stop> {
-        self.stop.as_ref()
+        self.flow.failures.stop()
+    }
+
+    pub fn firing(&self) -> Option<&Firing> {
+        self.scheduler.firing()
+    }
+
+    /// The stopwatch's reading when the last stage finished.
+    pub fn last_lap(&self) -> u64 {
+        self.flow.stages.timed_until()
     }
 
     pub fn take_warnings(&mut self) -> Vec<(warnings::Subject, String)> {
-        self.warnings.take()
+        self.flow.warnings.take()
     }
 
     /// Takes what each stage has counted since the last call.
     pub fn take_counts(&mut self) -> impl Iterator<Item = (NodeId, Counts)> {
-        let busy = self.slots.iter_mut().enumerate().filter(|(_, slot)| !slot.counts.is_zero());
-        busy.map(|(id, slot)| (id, std::mem::take(&mut slot.counts)))
+        self.flow.stages.take_counts()
     }
 
     /// What each keyed stage of this task holds.
     pub fn held(&self) -> impl Iterator<Item = (NodeId, Held)> {
-        self.keyed.iter().map(|id| {
-            let held = match &self.slots[*id].state {
-                State::Keyed(keyed) => keyed.held(),
-                State::Window(windows) => windows.held(),
-                _ => Held::default(),
-            };
-            let watermark = Some(self.stage_clock(*id)).filter(|time| *time > EventTime::DAWN);
-            (*id, Held { watermark, ..held })
+        self.flow.stages.keyed().iter().map(|&id| {
+            let clock = self.scheduler.stage_clock(&self.flow, id);
+            let watermark = (clock > EventTime::DAWN).then_some(clock);
+            (id, Held { watermark, ..self.flow.stages[id].held() })
         })
-    }
-
-    /// Books the time since the last lap to a stage.
-    #[inline]
-    fn charge(&mut self, node: NodeId) {
-        let now = (self.setup.stopwatch)();
-        self.slots[node].counts.spend(now.saturating_sub(std::mem::replace(&mut self.lap, now)));
     }
 }

@@ -1,4 +1,4 @@
-//! Decides what the engine does next: run what is due, take a re-keyed record, or finish lookups.
+//! The phases that lookups divide a task's stages into, with their queues and watermarks.
 //!
 //! Each lookup starts a phase. Whatever is bound for a later phase waits in that phase's queue, in
 //! order and with the watermark among it, and the sinks are in the last. So the results, and their
@@ -6,35 +6,17 @@
 
 use std::collections::VecDeque;
 
-use super::rekey::Next;
-use super::script::Allowance;
-use super::{Engine, Input, Setup, Slot, State, Stop};
+use super::setup::Setup;
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId};
-use crate::model::dead_letter::Failed;
+use crate::config::spec::Cache;
 use crate::model::json::Doc;
 use crate::model::lookup::{Found, Query};
-use crate::model::outbox::OUTDATED;
-use crate::model::record::Record;
-use crate::model::{EventTime, Meta};
+use crate::model::{EventTime, Meta, WallTime};
 
 const BYTES_PER_BATCH: usize = 1 << 20;
-const SPARE_DOCS: usize = 2_000;
 
-pub enum Work {
-    /// One step was done.
-    Stepped,
-    /// Give [`Engine::answer`] what these find.
-    Lookup(NodeId, Vec<Query>),
-    /// The engine can take a record. While it is mid-batch, it can also be told to [`Engine::flush`].
-    Idle,
-}
-
-pub enum Parked {
-    Record(Box<Waiting>),
-    Watermark(EventTime),
-}
-
+/// A record in a queue, bound for one input of `node`.
 pub struct Waiting {
     pub node: NodeId,
     pub input: usize,
@@ -44,181 +26,261 @@ pub struct Waiting {
     pub found: Option<Found>,
 }
 
-pub struct Phase {
-    pub lookup: NodeId,
-    pub queue: VecDeque<Parked>,
-    pub keyed: Vec<NodeId>,
-    pub watermark: EventTime,
+enum Queued {
+    Record(Box<Waiting>),
+    Watermark(EventTime),
+}
+
+/// What was at the front of a queue.
+pub enum Front {
+    /// A record that can go on, now out of the queue.
+    Ready(Box<Waiting>),
+    /// A record that stays until its lookup is answered.
+    Unanswered,
+    /// A watermark, which the phase has now taken; or nothing.
+    NoRecord,
+}
+
+struct Phase {
+    /// The node that starts it. The first phase has none, and no queue.
+    lookup: NodeId,
+    queue: VecDeque<Queued>,
+    keyed: Vec<NodeId>,
+    watermark: EventTime,
     /// Nothing in this phase is due at or before this.
-    pub settled: EventTime,
+    fired_until: EventTime,
+}
+
+impl Phase {
+    fn new(lookup: NodeId) -> Self {
+        let start = EventTime::DAWN;
+        Self { lookup, queue: VecDeque::new(), keyed: Vec::new(), watermark: start, fired_until: start }
+    }
+
+    fn has_records(&self) -> bool {
+        self.queue.iter().any(|queued| matches!(queued, Queued::Record(_)))
+    }
+
+    fn unanswered(&mut self) -> impl Iterator<Item = (&Query, &mut Option<Found>)> {
+        self.queue.iter_mut().filter_map(|queued| match queued {
+            Queued::Record(waiting) if waiting.found.is_none() => {
+                Some((waiting.query.as_ref()?, &mut waiting.found))
+            }
+            _ => None,
+        })
+    }
 }
 
 pub struct Phases {
-    pub list: Vec<Phase>,
-    /// The records in the queues, and their bytes.
-    pub parked: (usize, usize),
-    pub flushing: bool,
-    pub capacity: usize,
-    pub limit: usize,
-    pub horizon: EventTime,
-    pub holds_timers: bool,
-    /// How many keyed stages `--close-windows` has begun to close.
-    pub closing: Option<usize>,
-    pub parsed: Doc,
+    list: Vec<Phase>,
+    /// The phase of each node.
+    by_node: Vec<usize>,
+    needs_watermark: bool,
+    queued_records: usize,
+    queued_bytes: usize,
+    /// Whether the queues are being emptied, during which the task takes no input.
+    is_flushing: bool,
+    /// The most queries that may go out at once.
+    capacity: usize,
+    /// A flush begins at this many records, or when the first phase has fired up to this time.
+    flush_at_records: usize,
+    flush_at_time: EventTime,
 }
 
 impl Phases {
-    pub fn new(plan: &Plan, local: &[NodeId], slots: &mut [Slot]) -> Self {
-        let phase = |lookup| Phase {
-            lookup,
-            queue: VecDeque::new(),
-            keyed: Vec::new(),
-            watermark: EventTime::DAWN,
-            settled: EventTime::DAWN,
-        };
-        let (mut list, mut capacity) = (vec![phase(0)], usize::MAX);
-        for id in local {
-            if let Kind::Lookup(lookup) = &plan.nodes[*id].kind {
-                list.push(phase(*id));
+    pub fn new(plan: &Plan, local: &[NodeId], remote: &[NodeId], needs_watermark: bool) -> Self {
+        let (mut list, mut capacity) = (vec![Phase::new(0)], usize::MAX);
+        let mut by_node = vec![0; plan.nodes.len()];
+        for &id in local {
+            if let Kind::Lookup(lookup) = &plan.nodes[id].kind {
+                list.push(Phase::new(id));
                 capacity = capacity.min(lookup.spec.capacity.0);
             }
             let last = list.len() - 1;
-            slots[*id].phase = last;
-            list[last].keyed.extend(plan.nodes[*id].keying.as_ref().map(|_| *id));
+            by_node[id] = last;
+            if plan.nodes[id].keying.is_some() {
+                list[last].keyed.push(id);
+            }
         }
-        slots
-            .iter_mut()
-            .filter(|slot| matches!(slot.state, State::Remote(_)))
-            .for_each(|slot| slot.phase = list.len() - 1);
-        let horizon = EventTime::DAWN;
+        for &id in remote {
+            by_node[id] = list.len() - 1;
+        }
         Self {
             list,
-            parked: (0, 0),
-            flushing: false,
+            by_node,
+            needs_watermark,
+            queued_records: 0,
+            queued_bytes: 0,
+            is_flushing: false,
             capacity,
-            limit: capacity,
-            horizon,
-            holds_timers: false,
-            closing: None,
-            parsed: Doc::default(),
+            flush_at_records: capacity,
+            flush_at_time: EventTime::DAWN,
         }
-    }
-
-    /// The watermark that all of this task's outputs so far are complete for.
-    pub fn settled(&self) -> EventTime {
-        self.list.last().map_or(EventTime::DAWN, |phase| phase.settled)
-    }
-}
-
-impl Engine {
-    /// Whether records are waiting for lookups. No batch can be cut until they are through.
-    pub fn is_mid_batch(&self) -> bool {
-        self.phases.parked.0 > 0
-    }
-
-    /// Sends out the lookups gathered so far, without waiting for more.
-    pub fn flush(&mut self) {
-        self.phases.flushing = self.is_mid_batch();
-    }
-
-    /// Gathers at most this many records, within `capacity`, before their lookups go out. Gives the limit.
-    pub fn limit_lookups(&mut self, records: usize) -> usize {
-        self.phases.limit = records.clamp(1, self.phases.capacity);
-        self.phases.limit
-    }
-
-    /// The bytes of the records that wait for lookups.
-    pub fn parked_bytes(&self) -> usize {
-        self.phases.parked.1
-    }
-
-    /// While set, processing-time timers wait: the backlog may yet cancel them.
-    pub fn hold_timers(&mut self, hold: bool) {
-        self.phases.holds_timers = hold;
-    }
-
-    /// Closes every open window and fires every event-time timer, stage by stage.
-    pub fn close(&mut self) {
-        self.phases.closing.get_or_insert(0);
     }
 
     #[inline]
-    pub fn work(&mut self) -> Work {
-        if self.keyed.is_empty() && self.remote.is_empty() && self.phases.list.len() == 1 {
-            return Work::Idle;
-        }
-        self.work_in_phases(&self.setup.clone())
+    pub fn count(&self) -> usize {
+        self.list.len()
     }
 
-    fn work_in_phases(&mut self, setup: &Setup) -> Work {
-        self.allowance = Allowance::default();
-        let phases = &mut self.phases;
-        let is_full = phases.parked.0 >= phases.limit || phases.parked.1 >= BYTES_PER_BATCH;
-        phases.flushing =
-            phases.parked.0 > 0 && (phases.flushing || is_full || phases.list[0].settled >= phases.horizon);
-        if phases.flushing {
-            return self.drain(setup);
-        }
-        self.phases.list[0].watermark = self.watermark();
-        // Later phases go first: their due work needs no lookup, so a commit can fall anywhere in it.
-        for phase in (0..self.phases.list.len()).rev() {
-            if self.run_due(setup, phase) {
-                return Work::Stepped;
-            }
-        }
-        self.firing = None;
-        if self.take_rekeyed(setup) || self.close_next() { Work::Stepped } else { Work::Idle }
+    /// The phase that a node is in.
+    #[inline]
+    pub fn of(&self, id: NodeId) -> usize {
+        self.by_node[id]
     }
 
-    /// Moves the first phase that has a queue on by one step.
-    #[inline(never)]
-    fn drain(&mut self, setup: &Setup) -> Work {
-        let has_records =
-            |phase: &Phase| phase.queue.iter().any(|parked| matches!(parked, Parked::Record(_)));
-        let Some(index) = self.phases.list.iter().position(has_records) else { return Work::Idle };
-        if self.run_due(setup, index) {
-            return Work::Stepped;
+    #[inline]
+    pub fn keyed_in(&self, phase: usize) -> &[NodeId] {
+        &self.list[phase].keyed
+    }
+
+    pub fn keyed_after_lookups(&self) -> impl Iterator<Item = NodeId> {
+        self.list[1..].iter().flat_map(|phase| &phase.keyed).copied()
+    }
+
+    #[inline]
+    pub fn watermark_at(&self, id: NodeId) -> EventTime {
+        self.list[self.of(id)].watermark
+    }
+
+    /// Nothing in the node's phase is due at or before this.
+    pub fn fired_until(&self, id: NodeId) -> EventTime {
+        self.list[self.of(id)].fired_until
+    }
+
+    /// The watermark that all of this task's outputs so far are complete for.
+    pub fn output_watermark(&self) -> EventTime {
+        self.list.last().map_or(EventTime::DAWN, |phase| phase.fired_until)
+    }
+
+    #[inline]
+    pub fn set_input_watermark(&mut self, watermark: EventTime) {
+        self.list[0].watermark = watermark;
+    }
+
+    /// For a phase with nothing due: takes a watermark that is alone in its queue, or passes its own to
+    /// the next phase. Gives whether it did either.
+    #[inline]
+    pub fn pass_watermark(&mut self, index: usize) -> bool {
+        let phase = &mut self.list[index];
+        if let (1, Some(Queued::Watermark(watermark))) = (phase.queue.len(), phase.queue.front()) {
+            phase.watermark = *watermark;
+            phase.queue.clear();
+            return true;
         }
-        let phase = &mut self.phases.list[index];
+        let watermark = phase.watermark;
+        if std::mem::replace(&mut phase.fired_until, watermark) == watermark || !self.needs_watermark {
+            return false;
+        }
+        let Some(next) = self.list.get_mut(index + 1) else { return false };
+        match next.queue.back_mut() {
+            Some(Queued::Watermark(last)) => *last = watermark,
+            _ => next.queue.push_back(Queued::Watermark(watermark)),
+        }
+        true
+    }
+
+    #[inline]
+    pub fn has_records(&self) -> bool {
+        self.queued_records > 0
+    }
+
+    #[inline]
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// Whether the next record to be queued is the first of a batch of lookups.
+    #[inline]
+    pub fn is_between_batches(&self) -> bool {
+        !self.has_records() && !self.is_flushing
+    }
+
+    /// Gives the limit that applies, which is within the lookups' `capacity`.
+    pub fn flush_at_records(&mut self, records: usize) -> usize {
+        self.flush_at_records = records.clamp(1, self.capacity);
+        self.flush_at_records
+    }
+
+    pub fn flush_at_time(&mut self, time: EventTime) {
+        self.flush_at_time = time;
+    }
+
+    pub fn flush(&mut self) {
+        self.is_flushing = self.has_records();
+    }
+
+    /// Begins a flush at a limit, and ends one that has emptied the queues. Gives whether one is under way.
+    #[inline]
+    pub fn update_flush(&mut self) -> bool {
+        let is_full = self.queued_records >= self.flush_at_records || self.queued_bytes >= BYTES_PER_BATCH;
+        self.is_flushing = self.has_records()
+            && (self.is_flushing || is_full || self.list[0].fired_until >= self.flush_at_time);
+        self.is_flushing
+    }
+
+    #[inline]
+    pub fn push(&mut self, phase: usize, waiting: Waiting) {
+        self.queued_records += 1;
+        self.queued_bytes += waiting.doc.text().len();
+        self.list[phase].queue.push_back(Queued::Record(waiting.into()));
+    }
+
+    #[inline]
+    pub fn first_with_records(&self) -> Option<usize> {
+        self.list.iter().position(Phase::has_records)
+    }
+
+    #[inline]
+    pub fn pop(&mut self, index: usize) -> Front {
+        let phase = &mut self.list[index];
         match phase.queue.pop_front() {
-            Some(Parked::Record(waiting)) if waiting.query.is_some() && waiting.found.is_none() => {
-                phase.queue.push_front(Parked::Record(waiting));
-                return self.ask(setup, index);
+            Some(Queued::Record(waiting)) if waiting.query.is_some() && waiting.found.is_none() => {
+                phase.queue.push_front(Queued::Record(waiting));
+                Front::Unanswered
             }
-            Some(Parked::Record(waiting)) => {
-                self.phases.parked.0 -= 1;
-                self.phases.parked.1 -= waiting.doc.text().len();
-                self.resume(setup, index, &waiting);
-                let mut spare = setup.spare_docs.borrow_mut();
-                if spare.len() < SPARE_DOCS && waiting.doc.text().len() <= BYTES_PER_BATCH / SPARE_DOCS {
-                    spare.push(waiting.doc);
-                }
+            Some(Queued::Record(waiting)) => {
+                self.queued_records -= 1;
+                self.queued_bytes -= waiting.doc.text().len();
+                Front::Ready(waiting)
             }
-            Some(Parked::Watermark(watermark)) => phase.watermark = watermark,
-            None => {}
+            Some(Queued::Watermark(watermark)) => {
+                phase.watermark = watermark;
+                Front::NoRecord
+            }
+            None => Front::NoRecord,
         }
-        Work::Stepped
     }
 
-    fn take_rekeyed(&mut self, setup: &Setup) -> bool {
-        let Input::Rekeyed(receiver) = &mut self.input else { return false };
-        let mut doc = std::mem::take(&mut self.scratch);
-        let next = receiver.next(&mut doc);
-        let found = !matches!(next, Ok(None));
-        match next {
-            Ok(Some(Next::Item(from, meta))) => {
-                self.run(setup, self.entry, from, Record { doc: &doc, meta: &meta })
+    /// The lookup stage that starts a phase.
+    pub fn lookup_of(&self, phase: usize) -> NodeId {
+        self.list[phase].lookup
+    }
+
+    /// Answers a lookup's records from its cache, and gives the queries that have to go out.
+    pub fn answer_from_cache(&mut self, setup: &Setup, lookup: NodeId, now: WallTime) -> Vec<Query> {
+        let mut cache = setup.cache(lookup);
+        let misses = self.list[self.by_node[lookup]].unanswered().filter_map(|(query, found)| {
+            *found = cache.get(query, now);
+            found.is_none().then(|| query.clone())
+        });
+        misses.take(self.capacity).collect()
+    }
+
+    /// Gives the answers to a lookup's unanswered records in order, and to its cache if it has one.
+    pub fn answer(
+        &mut self,
+        setup: &Setup,
+        lookup: NodeId,
+        cache: Option<Cache>,
+        answers: Vec<Found>,
+        now: WallTime,
+    ) {
+        for ((query, found), answer) in self.list[self.by_node[lookup]].unanswered().zip(answers) {
+            if let Some(cache) = cache {
+                setup.cache(lookup).put(cache, query, &answer, now);
             }
-            Ok(Some(Next::Outdated(from, meta))) => {
-                let failed = || Failed::keyed_record(from, Record { doc: &doc, meta: &meta });
-                self.slots[self.entry].counts.input += 1;
-                self.fail(setup, self.entry, OUTDATED.to_owned(), failed);
-            }
-            Ok(Some(Next::Done(position))) => self.position = position,
-            Ok(None) => {}
-            Err(why) => self.stop = Some(Stop::Unreadable(why)),
+            *found = Some(answer);
         }
-        self.scratch = doc;
-        found
     }
 }

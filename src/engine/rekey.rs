@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::batch::Load;
 use crate::model::commands::Author;
 use crate::model::json::Doc;
 use crate::model::message::Message;
@@ -24,10 +25,10 @@ pub struct Sender {
     topic: Name,
     /// By partition.
     runs: Vec<Vec<Run>>,
-    pub count: usize,
-    pub bytes: usize,
+    count: usize,
+    bytes: usize,
     /// The state that all records sent so far could have made while they waited for a watermark.
-    pub weight: usize,
+    weight: usize,
     carries_watermark: bool,
     /// The watermark that every partition has been sent, and when.
     sent: (EventTime, WallTime),
@@ -62,6 +63,16 @@ impl Sender {
         if self.carries_watermark {
             self.weight += STATE_PER_RECORD + run.items.len() - before;
         }
+    }
+
+    #[inline]
+    pub fn unwritten(&self) -> Load {
+        Load { rekeyed: self.count, bytes: self.bytes, ..Load::default() }
+    }
+
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     pub fn is_behind(&self, watermark: EventTime) -> bool {
@@ -120,7 +131,8 @@ impl Sender {
 /// A commit, and the index of an item among those that it sent to this partition.
 type Place = (Tag, u64);
 
-struct Known {
+/// What a receiver knows of one sender.
+struct KnownSender {
     /// For each of the latest epochs, newest first: the first item that has not been taken.
     places: Vec<Place>,
     watermark: EventTime,
@@ -129,7 +141,7 @@ struct Known {
     expected: bool,
 }
 
-impl Known {
+impl KnownSender {
     /// Gives `None` for an epoch that is older than all that are kept.
     fn place_in(&mut self, epoch: Epoch) -> Option<&mut Place> {
         let at = self.places.iter().take_while(|(tag, _)| tag.epoch > epoch).count();
@@ -160,7 +172,7 @@ pub enum Next {
 }
 
 pub struct Receiver {
-    senders: BTreeMap<TaskId, Known>,
+    senders: BTreeMap<TaskId, KnownSender>,
     watermark: EventTime,
     open: Option<Open>,
 }
@@ -172,8 +184,8 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    fn known(&mut self, sender: TaskId, now: WallTime) -> &mut Known {
-        let new = Known { places: Vec::new(), watermark: EventTime::DAWN, heard: now, expected: false };
+    fn known(&mut self, sender: TaskId, now: WallTime) -> &mut KnownSender {
+        let new = KnownSender { places: Vec::new(), watermark: EventTime::DAWN, heard: now, expected: false };
         self.senders.entry(sender).or_insert(new)
     }
 

@@ -1,8 +1,11 @@
 //! Turns a fetched Kafka record into records with a time, and sends them on.
 
+use super::flow::Flow;
+use super::input::Input;
 use super::script::MAX_EMITS;
-use super::{Engine, Input, Setup};
+use super::setup::Setup;
 use crate::codec::{Body, Decoded, Decoder, SchemaId, Unopened, event_time};
+use crate::config::plan::NodeId;
 use crate::config::spec::{EventTimeSpec, Source, Tombstones};
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::{Extent, Failed};
@@ -11,12 +14,20 @@ use crate::model::record::{Fetched, Record};
 use crate::model::time::{self, millis};
 use crate::model::{EventTime, Key, Meta, Origin, WallTime};
 
-/// One Kafka record on its way through its source.
-#[derive(Clone, Copy)]
-struct Reading<'a> {
-    setup: &'a Setup,
-    source: &'a Source,
-    fetched: &'a Fetched<'a>,
+/// `extent` is how much of the original value `fetched` holds, which in a replay may be a part. `doc` is a
+/// buffer to decode into. An error names the schema that is needed first, and nothing has been done.
+#[inline]
+pub fn read(
+    setup: &Setup,
+    input: &mut Input,
+    flow: &mut Flow,
+    fetched: &Fetched,
+    extent: Extent,
+    doc: &mut Doc,
+) -> Result<(), SchemaId> {
+    let entry = input.entry();
+    let Some(source) = setup.plan.nodes[entry].source() else { return Ok(()) };
+    Reading { setup, source, entry, fetched, input, flow }.read(extent, doc)
 }
 
 fn check_count(count: usize) -> Result<(), String> {
@@ -26,61 +37,58 @@ fn check_count(count: usize) -> Result<(), String> {
     Ok(())
 }
 
-impl Engine {
-    /// `extent` is how much of the original value `fetched` holds, which in a replay may be a part.
-    /// An error names the schema that is needed first, and nothing has been done.
+/// One Kafka record on its way through its source.
+struct Reading<'a> {
+    setup: &'a Setup,
+    source: &'a Source,
+    entry: NodeId,
+    fetched: &'a Fetched<'a>,
+    input: &'a mut Input,
+    flow: &'a mut Flow,
+}
+
+impl Reading<'_> {
     #[inline]
-    pub(super) fn read_source(
-        &mut self,
-        setup: &Setup,
-        fetched: &Fetched,
-        extent: Extent,
-    ) -> Result<(), SchemaId> {
-        let Some(source) = setup.plan.nodes[self.entry].source() else { return Ok(()) };
-        let (reading, mut doc) = (Reading { setup, source, fetched }, std::mem::take(&mut self.scratch));
-        let read = match (fetched.value, extent) {
-            (None, _) => self.read_tombstone(reading, &mut doc),
-            (Some(value), Extent::Whole) => match Decoder::of(source).open(value, &setup.schemas.borrow()) {
-                Ok(body) => self.read_value(reading, &body, &mut doc),
+    fn read(&mut self, extent: Extent, doc: &mut Doc) -> Result<(), SchemaId> {
+        let (setup, value) = (self.setup, self.fetched.value);
+        let read = match (value, extent) {
+            (None, _) => self.read_tombstone(doc),
+            (Some(value), Extent::Whole) => match Decoder::of(self.source).open(value, &setup.schemas()) {
+                Ok(body) => self.read_value(&body, doc),
                 Err(Unopened::Bad(why)) => Err(why),
                 Err(Unopened::Lacks(id)) => return Err(id),
             },
-            (Some(line), Extent::Line) => {
-                self.read_body(reading, &Body { bytes: line, schema: None }, &mut doc)
-            }
+            (Some(line), Extent::Line) => self.read_body(&Body { bytes: line, schema: None }, doc),
             (Some(item), Extent::Item) => match doc.parse_stored(item) {
-                Ok(()) => self.send_on(reading, &doc, false),
+                Ok(()) => self.send_on(doc, false),
                 Err(error) => Err(format!("not JSON: {error}")),
             },
         };
         if let Err(error) = read {
-            self.fail_part(reading, error, extent, fetched.value.unwrap_or_default());
+            self.fail_part(error, extent, value.unwrap_or_default());
         }
-        self.scratch = doc;
         Ok(())
     }
 
     #[inline]
-    fn read_value(&mut self, reading: Reading, body: &Body, doc: &mut Doc) -> Result<(), String> {
-        let Some(lines) = Decoder::of(reading.source).lines(body.bytes) else {
-            return self.read_body(reading, body, doc);
+    fn read_value(&mut self, body: &Body, doc: &mut Doc) -> Result<(), String> {
+        let Some(lines) = Decoder::of(self.source).lines(body.bytes) else {
+            return self.read_body(body, doc);
         };
         check_count(lines.clone().count())?;
         for line in lines {
-            if let Err(error) =
-                self.read_body(reading, &Body { bytes: line, schema: body.schema.clone() }, doc)
-            {
-                self.fail_part(reading, error, Extent::Line, line);
+            if let Err(error) = self.read_body(&Body { bytes: line, schema: body.schema.clone() }, doc) {
+                self.fail_part(error, Extent::Line, line);
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn read_body(&mut self, reading: Reading, body: &Body, doc: &mut Doc) -> Result<(), String> {
-        match (Decoder::of(reading.source).decode(body, doc)?, &reading.source.split) {
-            (Decoded::Tombstone, _) => self.read_tombstone(reading, doc),
-            (Decoded::Record, None) => self.send_on(reading, doc, false),
+    fn read_body(&mut self, body: &Body, doc: &mut Doc) -> Result<(), String> {
+        match (Decoder::of(self.source).decode(body, doc)?, &self.source.split) {
+            (Decoded::Tombstone, _) => self.read_tombstone(doc),
+            (Decoded::Record, None) => self.send_on(doc, false),
             (Decoded::Record, Some(path)) => {
                 let list = path.require(doc).map_err(|why| format!("split: {why}"))?;
                 if list.kind() != Kind::List {
@@ -88,8 +96,8 @@ impl Engine {
                 }
                 check_count(list.items().count())?;
                 for item in list.items().map(|item| item.to_doc()) {
-                    if let Err(error) = self.send_on(reading, &item, false) {
-                        self.fail_part(reading, error, Extent::Item, item.text());
+                    if let Err(error) = self.send_on(&item, false) {
+                        self.fail_part(error, Extent::Item, item.text());
                     }
                 }
                 Ok(())
@@ -97,83 +105,76 @@ impl Engine {
         }
     }
 
-    fn read_tombstone(&mut self, reading: Reading, doc: &mut Doc) -> Result<(), String> {
-        if reading.source.tombstones == Tombstones::Skip {
-            self.slots[self.entry].counts.input += 1;
-            self.slots[self.entry].counts.drop(Dropped::Tombstone);
+    fn read_tombstone(&mut self, doc: &mut Doc) -> Result<(), String> {
+        if self.source.tombstones == Tombstones::Skip {
+            self.flow.stages[self.entry].counts.input += 1;
+            self.flow.stages[self.entry].counts.drop(Dropped::Tombstone);
             return Ok(());
         }
-        let key = reading.fetched.key.ok_or("a tombstone has no key, so there is nothing to delete")?;
-        Decoder::of(reading.source).decode_key(key, doc);
-        self.send_on(reading, doc, true)
+        let key = self.fetched.key.ok_or("a tombstone has no key, so there is nothing to delete")?;
+        Decoder::of(self.source).decode_key(key, doc);
+        self.send_on(doc, true)
     }
 
     #[cold]
-    fn fail_part(&mut self, reading: Reading, error: String, extent: Extent, part: &[u8]) {
-        let task = self.task;
-        self.slots[self.entry].counts.input += 1;
-        self.charge(self.entry);
-        self.fail(reading.setup, self.entry, error, || {
-            Failed::source_part(task, reading.fetched, extent, part)
-        });
+    fn fail_part(&mut self, error: String, extent: Extent, part: &[u8]) {
+        let (task, fetched) = (self.flow.task(), self.fetched);
+        self.flow.stages[self.entry].counts.input += 1;
+        self.flow.stages.count_time(self.entry);
+        self.flow.fail(self.setup, self.entry, error, || Failed::source_part(task, fetched, extent, part));
     }
 
     /// Gives a record its time, and passes it to the source's readers.
     #[inline]
-    fn send_on(&mut self, reading: Reading, doc: &Doc, deletion: bool) -> Result<(), String> {
-        let (fetched, time) = (reading.fetched, self.time_of(reading, Some(doc).filter(|_| !deletion))?);
+    fn send_on(&mut self, doc: &Doc, deletion: bool) -> Result<(), String> {
+        let (fetched, time) = (self.fetched, self.time_of(Some(doc).filter(|_| !deletion))?);
         let meta = Meta {
             key: fetched.key.map(Key::from_slice),
-            origin: Origin { task: self.task, offset: Some(fetched.offset) },
+            origin: Origin { task: self.flow.task(), offset: Some(fetched.offset) },
             time,
-            stamp: self.watermark(),
+            stamp: self.input.watermark(),
             headers: fetched.headers.clone(),
             deletion,
         };
-        if let (Input::Source(clock), false) = (&mut self.input, deletion) {
-            clock.observe(
-                time,
-                fetched.timestamp.map_or(self.now, WallTime),
-                fetched.offset < self.position.0,
-            );
+        if !deletion {
+            self.input.observe(time, fetched.timestamp.map_or(self.flow.now(), WallTime), fetched.offset);
         }
-        let slot = &mut self.slots[self.entry];
-        slot.counts.input += 1;
-        slot.streak = 0;
-        self.charge(self.entry);
-        self.emit(reading.setup, self.entry, 0, Record { doc, meta: &meta });
+        self.flow.stages[self.entry].counts.input += 1;
+        self.flow.failures.end_streak(self.entry);
+        self.flow.stages.count_time(self.entry);
+        self.flow.emit(self.setup, self.entry, 0, Record { doc, meta: &meta });
         Ok(())
     }
 
     /// A deletion has no `doc` to take a time from.
     #[inline]
-    fn time_of(&mut self, reading: Reading, doc: Option<&Doc>) -> Result<EventTime, String> {
-        let spec = reading.source.event_time.as_ref();
+    fn time_of(&mut self, doc: Option<&Doc>) -> Result<EventTime, String> {
+        let spec = self.source.event_time.as_ref();
         let ms = match (spec, doc) {
             (Some(spec @ EventTimeSpec { field: Some(field), .. }), Some(doc)) => {
                 let value = field.require(doc).map_err(|why| format!("no event time: {why}"))?;
                 let read = event_time::read(value, spec)
                     .map_err(|why| format!("the event time in `{field}`: {why}"))?;
                 if let Some(unit) = read.doubtful_unit {
-                    self.warnings.add(("time", self.entry), || {
+                    self.flow.warnings.add(("time", self.entry), || {
                         format!(
                             "source {} took a number in `{field}` for {unit} since 1970, which is {}. If it is a date such \
                              as 20250131, set event_time.format to `%Y%m%d`; if this is right, set event_time.unit",
-                            reading.source.name,
+                            self.source.name,
                             time::show(read.ms)
                         )
                     });
                 }
                 read.ms
             }
-            _ => reading.fetched.timestamp.unwrap_or(self.now.0),
+            _ => self.fetched.timestamp.unwrap_or(self.flow.now().0),
         };
         // Where nothing depends on time, a producer's wrong clock is no reason to refuse a record.
-        if !self.needs_watermark && spec.is_none() {
-            return Ok(EventTime::checked(ms).unwrap_or(self.now.as_stage_time()));
+        if !self.input.needs_watermark() && spec.is_none() {
+            return Ok(EventTime::checked(ms).unwrap_or(self.flow.now().as_stage_time()));
         }
         let max_future = spec.map_or_else(|| EventTimeSpec::default().max_future, |spec| spec.max_future);
-        if ms > self.now.0 + millis(max_future.0) {
+        if ms > self.flow.now().0 + millis(max_future.0) {
             return Err(format!(
                 "its time, {}, is further ahead than event_time.max_future ({max_future})",
                 time::show(ms)

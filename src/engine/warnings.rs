@@ -10,17 +10,17 @@ pub type Subject = (&'static str, NodeId);
 #[derive(Default)]
 pub struct Warnings {
     raised: BTreeSet<Subject>,
-    untold: Vec<(Subject, String)>,
+    pending: Vec<(Subject, String)>,
 }
 
 impl Warnings {
     pub fn add(&mut self, subject: Subject, text: impl FnOnce() -> String) {
         if self.raised.insert(subject) {
-            self.untold.push((subject, text()));
+            self.pending.push((subject, text()));
         }
     }
 
     pub fn take(&mut self) -> Vec<(Subject, String)> {
-        std::mem::take(&mut self.untold)
+        std::mem::take(&mut self.pending)
     }
 }

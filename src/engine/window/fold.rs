@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::cell::{Cell, Given};
 use crate::config::plan::{self, Kind, NodeId};
 use crate::config::spec::{self, Aggregate};
-use crate::engine::Setup;
 use crate::engine::script::{Allowance, Call, Function, Outcome, RecordError, Script};
+use crate::engine::setup::Setup;
 use crate::model::dead_letter::{Failed, Resume};
 use crate::model::json::{self, Doc, Value};
 use crate::model::record::Record;
@@ -59,7 +59,7 @@ impl<'a> Fold<'a> {
     pub fn of(setup: &'a Setup, node: NodeId, task: TaskId, now: WallTime) -> Option<Self> {
         let Kind::Window(window) = &setup.plan.nodes[node].kind else { return None };
         let fields = if let plan::Fold::Builtin(fields) = &window.fold { &fields[..] } else { &[] };
-        Some(Self { fields, script: setup.scripts[node].as_deref(), task, now })
+        Some(Self { fields, script: setup.script(node), task, now })
     }
 
     fn call(

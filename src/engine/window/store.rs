@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use super::cell::{Cell, Members};
 use super::fold::Accumulator;
 use super::{Cursor, Pane, Windows};
-use crate::engine::Load;
+use crate::engine::batch::Load;
 use crate::model::checkpoint::Changes;
 use crate::model::wire::{self, Put, Reader, Unreadable};
 use crate::model::{Key, WallTime};

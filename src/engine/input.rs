@@ -1,0 +1,138 @@
+//! The partition that a task reads: its position in it, and its watermark.
+
+use super::Partitions;
+use super::rekey::Receiver;
+use super::watermark::PartitionClock;
+use crate::config::Plan;
+use crate::config::plan::NodeId;
+use crate::model::record::Fetched;
+use crate::model::rekey::Header;
+use crate::model::wire::{self, Reader};
+use crate::model::{EventTime, NextOffset, TaskId, WallTime};
+
+enum Topic {
+    Source(PartitionClock),
+    Rekeyed(Receiver),
+}
+
+pub struct Input {
+    topic: Topic,
+    entry: NodeId,
+    position: NextOffset,
+    needs_watermark: bool,
+}
+
+impl Input {
+    pub fn new(plan: &Plan, entry: NodeId, now: WallTime) -> Self {
+        let topic = match plan.nodes[entry].source() {
+            Some(source) => Topic::Source(PartitionClock::new(source, now)),
+            None => Topic::Rekeyed(Receiver::default()),
+        };
+        Self { topic, entry, position: NextOffset::default(), needs_watermark: plan.needs_watermark(entry) }
+    }
+
+    /// The node at which its records start.
+    #[inline]
+    pub fn entry(&self) -> NodeId {
+        self.entry
+    }
+
+    #[inline]
+    pub fn position(&self) -> NextOffset {
+        self.position
+    }
+
+    #[inline]
+    pub fn move_to(&mut self, position: NextOffset) {
+        self.position = position;
+    }
+
+    /// Whether the watermark matters to any stage that its records can reach.
+    #[inline]
+    pub fn needs_watermark(&self) -> bool {
+        self.needs_watermark
+    }
+
+    #[inline]
+    pub fn watermark(&self) -> EventTime {
+        match &self.topic {
+            Topic::Source(clock) => clock.watermark(),
+            Topic::Rekeyed(receiver) => receiver.watermark(),
+        }
+    }
+
+    /// Gives `None` for a source's partition.
+    #[inline]
+    pub fn receiver(&mut self) -> Option<&mut Receiver> {
+        if let Topic::Rekeyed(receiver) = &mut self.topic { Some(receiver) } else { None }
+    }
+
+    /// Notes that a source's partition is not silent.
+    #[inline]
+    pub fn heard(&mut self, now: WallTime) {
+        if let Topic::Source(clock) = &mut self.topic {
+            clock.heard(now);
+        }
+    }
+
+    /// Moves a source's watermark on by the time of the record at `offset`.
+    #[inline]
+    pub fn observe(&mut self, time: EventTime, timestamp: WallTime, offset: i64) {
+        if let Topic::Source(clock) = &mut self.topic {
+            clock.observe(time, timestamp, offset < self.position.0);
+        }
+    }
+
+    /// Gives whether the silence moved a watermark which matters.
+    pub fn caught_up(&mut self, asked: WallTime) -> bool {
+        let before = self.watermark();
+        if let Topic::Source(clock) = &mut self.topic {
+            clock.caught_up(asked);
+        }
+        self.needs_watermark && self.watermark() > before
+    }
+
+    pub fn is_only_watermark(&self, fetched: &Fetched) -> bool {
+        matches!(self.topic, Topic::Rekeyed(_))
+            && Header::decode(fetched.value.unwrap_or_default()).is_ok_and(|(_, run)| run.is_empty())
+    }
+
+    /// Whether a re-key record has been opened and not yet used up.
+    pub fn is_mid_record(&self) -> bool {
+        matches!(&self.topic, Topic::Rekeyed(receiver) if receiver.is_open())
+    }
+
+    pub fn expect_senders(&mut self, plan: &Plan, partitions: &Partitions, now: WallTime) {
+        let Topic::Rekeyed(receiver) = &mut self.topic else { return };
+        for topic in plan.sender_topics(self.entry) {
+            if let Some(count) = partitions.get(&topic) {
+                receiver.expect(TaskId::all(topic, *count as usize), now);
+            }
+        }
+    }
+
+    pub fn slowest_sender(&self) -> Option<(TaskId, WallTime)> {
+        match &self.topic {
+            Topic::Rekeyed(receiver) if self.needs_watermark => receiver.slowest(),
+            _ => None,
+        }
+    }
+
+    /// Empty where time matters to nothing.
+    pub fn encode_clock(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        match &self.topic {
+            Topic::Source(clock) if self.needs_watermark => clock.write(&mut out),
+            Topic::Source(_) => {}
+            Topic::Rekeyed(receiver) => receiver.write(&mut out),
+        }
+        out
+    }
+
+    pub fn restore_clock(&mut self, reader: &mut Reader, now: WallTime) -> wire::Result<()> {
+        match &mut self.topic {
+            Topic::Source(clock) => clock.read(reader),
+            Topic::Rekeyed(receiver) => receiver.read(reader, now),
+        }
+    }
+}
