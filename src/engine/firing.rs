@@ -32,12 +32,12 @@ impl Firing {
             Some(name) => format!(
                 "{count} timers have fired in a row, and the timer `{:.60}` of the key `{key:.60}` is at {at}, while all are \
                  due up to {clock}. If on_timer sets it again, set it from `ctx.watermark` and reload; or drop the \
-                 timers and state with `etl reset --stage {stage}`",
+                 timers and state with `etl reset FILE --stage {stage}`",
                 String::from_utf8_lossy(name)
             ),
             None => format!(
                 "{count} windows have closed in a row, and that of the key `{key:.60}` ends at {at}, while all are due up \
-                 to {clock}. Wait for it; or drop the windows with `etl reset --stage {stage}`"
+                 to {clock}. Wait for it; or drop the windows with `etl reset FILE --stage {stage}`"
             ),
         }
     }

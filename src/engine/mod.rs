@@ -118,7 +118,7 @@ impl Engine {
             flow.warnings.add(("unused state", self.input.entry()), || {
                 format!(
                     "Redis still holds state for `{stage}`, which is no longer a keyed stage there; \
-                     `etl reset --stage {stage}` frees it"
+                     `etl reset FILE --stage {stage}` frees it"
                 )
             });
         }

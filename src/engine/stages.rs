@@ -50,7 +50,7 @@ impl Stages {
         }
         let remote = rekeyed_readers(plan, local);
         for (&id, &topic) in &remote {
-            let count = partitions.get(&topic).copied().unwrap_or(1);
+            let count = *partitions.get(&topic).ok_or(UnknownTopic(topic))?;
             list[id].state = State::Remote(Sender::new(topic, count, plan.needs_watermark(id)).into());
             list[id].part =
                 effects.place_of(Part { target: KAFKA, writes: Writes::Rekey(Default::default()) });

@@ -22,8 +22,8 @@ use crate::model::template::Template;
 pub type NodeId = usize;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the pipeline does not read the topic {0}")]
-pub struct UnknownTopic(Name);
+#[error("the topic {0} is not among those that the pipeline reads")]
+pub struct UnknownTopic(pub Name);
 
 pub struct Plan {
     pub spec: Pipeline,
