@@ -62,6 +62,8 @@ pub struct Intake {
     lookups: LookupBatch,
     awaits_lookup: bool,
     awaits_schema: bool,
+    /// What the partition gave from beyond `stop_at`, and will not give again.
+    beyond_stop: Option<Event<'static>>,
     /// What the task has met in its input that it cannot go on from.
     obstacle: Option<Ending>,
 }
@@ -78,6 +80,7 @@ impl Intake {
             lookups: LookupBatch::new(caution.few_lookups),
             awaits_lookup: false,
             awaits_schema: false,
+            beyond_stop: None,
             obstacle: None,
         }
     }
@@ -200,7 +203,8 @@ impl Intake {
             return Some(Pause::Held);
         }
         let is_crowded = self.limits.crowding.is_some();
-        match records.next() {
+        let event = if self.beyond_stop.is_some() { self.beyond_stop.take() } else { records.next() };
+        match event {
             // The end may yet be moved on, by a process that starts later.
             Some(Event::Record(fetched)) if fetched.offset >= stop_at.0 => {
                 let offset = fetched.offset;
@@ -219,9 +223,16 @@ impl Intake {
                     self.ask_for(schema, out);
                 }
             }
-            Some(Event::End(end)) => engine.skip_to(end.min(stop_at)),
+            Some(Event::End(end)) if end > stop_at => {
+                self.beyond_stop = Some(Event::End(end));
+                engine.skip_to(stop_at);
+            }
+            Some(Event::End(end)) => engine.skip_to(end),
             Some(Event::OutOfRange) => self.obstacle = Some(Ending::OutOfRange),
-            Some(Event::Damaged { offset, .. }) if offset >= stop_at.0 => engine.skip_to(stop_at),
+            Some(Event::Damaged { offset, why }) if offset >= stop_at.0 => {
+                self.beyond_stop = Some(Event::Damaged { offset, why });
+                engine.skip_to(stop_at);
+            }
             Some(Event::Damaged { offset, why }) => self.meet_damage(engine, offset, &why, out),
             Some(Event::Trouble(why)) => {
                 self.partition.fetch_failed(why);
