@@ -264,22 +264,21 @@ impl Task {
                 let can_halt = origin.task == self.engine.task()
                     && self.caution.halt.is_none()
                     && self.pace == Pace::Batched;
-                return Err(match origin.offset.filter(|_| can_halt) {
-                    Some(offset) => Ending::Again(Caution {
-                        halt: Some((NextOffset(offset), failure)),
-                        ..self.caution.clone()
-                    }),
-                    None => Ending::Failed(failure),
-                });
+                let Some(offset) = origin.offset.filter(|_| can_halt) else {
+                    return Err(Ending::Failed(failure));
+                };
+                let halt = Some((NextOffset(offset), failure));
+                *self.intake.obstacle() = Some(Ending::Again(Caution { halt, few_lookups: None }));
             }
         }
         match self.intake.obstacle() {
             None => Ok(()),
             // A commit that is cut off has its outbox sent again, which a Kafka sink would show.
-            Some(Ending::Again(_)) if self.commits.out().is_some() => Ok(()),
-            Some(Ending::Again(caution)) => {
-                Err(Ending::Again(Caution { few_lookups: caution.few_lookups, ..self.caution.clone() }))
-            }
+            Some(Ending::Again(_)) if matches!(self.commits.out(), Some((Request::Commit(_), _))) => Ok(()),
+            Some(Ending::Again(learned)) => Err(Ending::Again(Caution {
+                halt: learned.halt.take().or(self.caution.halt.take()),
+                few_lookups: learned.few_lookups.or(self.caution.few_lookups),
+            })),
             Some(_) => {
                 self.must_finish = true;
                 Ok(())
