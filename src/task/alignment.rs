@@ -26,7 +26,7 @@ pub struct Alignment {
     released: usize,
     /// `None` while a question is out.
     next_question: Option<Duration>,
-    /// Who holds this task back, and since when that one has not moved.
+    /// The slowest sender, if it is behind this task, and since when that one has not moved.
     slowest: Option<(Slowest, Duration)>,
 }
 
@@ -88,11 +88,11 @@ impl Alignment {
         }
         let unmoved = self.slowest.filter(|(known, _)| Some(*known) == behind);
         let since = unmoved.map_or(now, |(_, since)| since);
-        self.slowest = behind.filter(|_| self.holds(weight)).map(|slowest| (slowest, since));
+        self.slowest = behind.map(|slowest| (slowest, since));
         self.next_question = Some(now + ((now - since) / 4).clamp(PAUSES.0, PAUSES.1));
     }
 
-    pub fn held_by(&self) -> Option<(Slowest, Duration)> {
-        self.slowest
+    pub fn held_by(&self, weight: usize) -> Option<(Slowest, Duration)> {
+        self.slowest.filter(|_| self.holds(weight))
     }
 }

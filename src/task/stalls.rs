@@ -88,7 +88,8 @@ pub fn find(engine: &Engine, intake: &Intake, firing_time: &FiringTime, now: Dur
             trouble.governed_by("checkpoint.deadline"),
         );
     }
-    if let Some((slowest, since)) = intake.alignment.held_by().filter(|(_, since)| now - *since >= deadline) {
+    let held_by = intake.alignment.held_by(engine.sent_weight());
+    if let Some((slowest, since)) = held_by.filter(|(_, since)| now - *since >= deadline) {
         let at = if slowest.watermark > EventTime::DAWN {
             format!("at {}", time::show(slowest.watermark.0))
         } else {
