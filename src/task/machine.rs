@@ -180,7 +180,7 @@ impl Task {
         if self.is_in_the_way() {
             return Err(Ending::Again(self.caution.clone()));
         }
-        let is_at_end = self.apply_stops();
+        let (is_at_end, began_at) = (self.apply_stops(), self.engine.position());
         let pause = self.intake.run(&mut self.engine, records, self.must_finish, now, &mut self.out);
         self.meter.collect(&self.plan, &mut self.engine, &mut self.out.reports);
         self.check_stop()?;
@@ -217,8 +217,7 @@ impl Task {
             self.miss_deadline(miss, now)?;
         }
         let has_work = pause == Pause::Yielded || pause == Pause::Full && !self.intake.is_full(&self.engine);
-        let has_just_ended = !is_at_end && self.has_reached(self.end_of_run.map(|stop| stop.end));
-        Ok(if has_work || has_new_watermark || has_just_ended {
+        Ok(if has_work || has_new_watermark || self.has_passed_a_bound(began_at) {
             Action::Yield
         } else {
             Action::Sleep(self.next_wake(is_idle, now))
@@ -227,6 +226,17 @@ impl Task {
 
     fn has_reached(&self, offset: Option<NextOffset>) -> bool {
         offset.is_some_and(|offset| self.engine.position() >= offset)
+    }
+
+    /// Whether the task has just reached the end of its run, a halt, or the end of its first backlog.
+    /// Each is acted on at the start of a turn.
+    fn has_passed_a_bound(&self, began_at: NextOffset) -> bool {
+        let bounds = [
+            self.end_of_run.map(|stop| stop.end),
+            self.intake.stop_at,
+            Some(self.intake.partition.first_end),
+        ];
+        bounds.into_iter().flatten().any(|bound| began_at < bound && bound <= self.engine.position())
     }
 
     /// Tells the intake where to stop, and gives whether the task is at the end of the run.
