@@ -335,7 +335,7 @@ impl Task {
             return Err(Ending::Failed(Failure::Deadline(passed)));
         }
         self.out.reports.push(Report::Late(format!("{passed}. The task will restart from its checkpoint")));
-        Err(Ending::TooLate(stall))
+        Err(Ending::TooLate(stall.into()))
     }
 
     /// Why a task that has finished did so.

@@ -149,7 +149,7 @@ pub enum Ending {
     /// The batch cannot be committed, so its records must be read again, with this caution.
     Again(Caution),
     /// Too many deadlines were missed. The stall holds until the task is restored.
-    TooLate(Stall),
+    TooLate(Box<Stall>),
     Failed(Failure),
 }
 
