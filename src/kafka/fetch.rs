@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code, reason = "records are taken through librdkafka's C calls")]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -128,7 +129,7 @@ impl Fetcher {
             taken: 0,
             next: from,
             window: (Instant::now(), 0),
-            damage: None,
+            damage: BTreeMap::new(),
             must_refetch: false,
             wake,
         };
@@ -159,8 +160,8 @@ pub struct Reader {
     next: NextOffset,
     /// Since when records have been counted, and how many.
     window: (Instant, usize),
-    /// Where the last batch that could not be read starts, and how often that has happened.
-    damage: Option<(i64, u32)>,
+    /// How often each batch that could not be read has been met, by where it starts.
+    damage: BTreeMap<i64, u32>,
     /// What has been fetched must not be used.
     must_refetch: bool,
     wake: Arc<Notify>,
@@ -176,8 +177,9 @@ impl Reader {
             (Arc::ptr_eq(&self.consumer, &self.fetcher.busy), self.window.0.elapsed() >= PACE_WINDOW);
         let is_busy = is_behind || self.window.1 >= if was_busy { QUIET_RECORDS } else { BUSY_RECORDS };
         if self.must_refetch || is_busy != was_busy && (is_busy || has_window_ended) {
+            // A client has one reader of a partition at a time, so fetching afresh means the other client too.
             let mut moved = self.fetcher.open(self.task, self.next, self.wake.clone(), !was_busy)?;
-            moved.damage = self.damage;
+            moved.damage = std::mem::take(&mut self.damage);
             *self = moved;
         } else if has_window_ended || is_behind {
             self.window = (Instant::now(), 0);
@@ -189,8 +191,7 @@ impl Reader {
     /// more first. If nothing follows it, the library asks for it for ever, so it is then stepped through.
     #[cold]
     fn damaged(&mut self, offset: i64, why: String) -> Event<'static> {
-        let times = self.damage.filter(|(known, _)| *known == offset).map_or(1, |(_, times)| times + 1);
-        self.damage = Some((offset, times));
+        let times = *self.damage.entry(offset).and_modify(|times| *times += 1).or_insert(1);
         self.must_refetch = times != 2;
         match times {
             1 => Event::Trouble(why),

@@ -1,5 +1,4 @@
 //! Answers a batch of lookups.
-
 //!
 //! Answers are measured before they are fetched, so that one request brings only so many bytes, and an
 //! answer over the limit brings none.

@@ -27,6 +27,7 @@ use session::Session;
 pub async fn run(services: &Arc<Services>, mut local: Local, handle: &Arc<TaskHandle>) -> Result<(), Fatal> {
     let id = handle.task;
     let (mut caution, mut last_epoch, mut stall, mut times_fenced) = (Caution::default(), None, None, 0);
+    let mut out_of_range_at = None;
     while !handle.finishing.is_cancelled() {
         let (setup, account) = (local.setup.borrow_and_update().clone(), services.ledger.open(id));
         let (opening, mut reloads) =
@@ -58,7 +59,13 @@ pub async fn run(services: &Arc<Services>, mut local: Local, handle: &Arc<TaskHa
             Ending::Mismatch(Mismatch::RolledBack) => tracing::warn!(
                 "redis has lost commits of {id}, as in a failover; restoring from what it has, and reading those records again"
             ),
-            Ending::Mismatch(Mismatch::Missing) | Ending::OutOfRange => {}
+            Ending::Mismatch(Mismatch::Missing) => {}
+            Ending::OutOfRange => {
+                let position = handle.progress().committed;
+                if std::mem::replace(&mut out_of_range_at, position) == position {
+                    stall = Some(pause_on_refused_offset(services, handle).await);
+                }
+            }
             Ending::Again(learned) => caution = learned,
             Ending::TooLate(late) => {
                 services.connections.drop_idle();
@@ -95,6 +102,18 @@ fn fatal(failure: Failure, task: TaskId, file: &str) -> Fatal {
             "{what}. If a replica has it whole, make that one the leader; or start afresh with `etl reset {file} --to earliest`"
         ),
     })
+}
+
+/// The restore has found the offset in the log, and yet a fetch is refused it again.
+async fn pause_on_refused_offset(services: &Services, handle: &TaskHandle) -> Wait {
+    let message = format!(
+        "the log of {} has the next offset, but fetches are told that it is out of range",
+        handle.task
+    );
+    let wait = handle.waits.begin(CHECKPOINT);
+    wait.report(services.kafka.trouble(message).overdue());
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    wait
 }
 
 /// Either this process was paused and has been replaced, and the group is about to say so; or the other

@@ -66,7 +66,10 @@ impl Senders {
             let idle_after = plan.nodes[entry]
                 .source()
                 .and_then(|source| source.event_time.clone().unwrap_or_default().idle_after.0);
-            let is_early = idle_after.is_some_and(|idle_after| STARTED.elapsed() < idle_after + IDLE_MARGIN);
+            // That is waited for only where the wait would be no stall.
+            let is_early = idle_after.is_some_and(|idle_after| {
+                idle_after < plan.spec.checkpoint.deadline.0 && STARTED.elapsed() < idle_after + IDLE_MARGIN
+            });
             let requests = self.requests.borrow();
             let (Some((_, progress)), Some((_, ends))) = (&seen.progress, seen.ends.first()) else {
                 continue;

@@ -4,6 +4,7 @@ use redis::{FromRedisValue, RedisResult};
 
 use super::{Cluster, Redis, Store};
 
+#[expect(clippy::large_enum_variant, reason = "a test has one or two of these")]
 pub enum Home {
     Standalone(Redis),
     Cluster(Cluster),
