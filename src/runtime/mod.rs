@@ -33,7 +33,8 @@ mod options;
 mod pending;
 mod topics;
 
-// SIMULATION
+#[cfg(test)]
+mod simulation;
 
 use std::sync::Arc;
 

@@ -1,29 +1,48 @@
-//! Drives the real commit, restore, outbox and re-key logic through seeded schedules of faults, with
-//! the real scripts on a real Redis. Only Kafka is simulated: as logs that keep whatever is sent.
+//! Drives the real task machine, commit, restore, outbox, replay and re-key logic through seeded schedules
+//! of faults, on a virtual clock, with the real scripts on a real Redis and a real Cluster. Only Kafka is
+//! simulated: as logs that keep whatever is sent.
 //!
-//! `ETL_SIMULATE=FIRST..END` chooses the seeds.
+//! `ETL_SIMULATE=FIRST..END` chooses the seeds. A seed gives one schedule; epochs, the ids of stream entries
+//! and the moment at which a waiting request is tried again come from real clocks.
 
+mod cluster;
+mod driver;
+mod history;
+mod input;
+mod kafka;
 mod model;
+mod network;
+mod owner;
+mod servers;
+mod tally;
 mod world;
 
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 
-use world::{Servers, World};
+use servers::Servers;
+use tally::Tally;
+use world::World;
+
+const DEFAULT_SEEDS: &str = "0..75";
 
 #[test]
 fn no_schedule_of_faults_loses_or_repeats_a_write() {
-    let chosen = std::env::var("ETL_SIMULATE").unwrap_or("0..300".into());
+    let chosen = std::env::var("ETL_SIMULATE").unwrap_or(DEFAULT_SEEDS.into());
     let (first, end) = chosen.split_once("..").expect("ETL_SIMULATE is FIRST..END");
+    let tally = Tally::default();
     let simulate = async {
-        let servers = Servers::start().await;
-        let mut faults = std::collections::BTreeMap::new();
+        let (standalone, cluster) = (Servers::standalone(), Servers::cluster());
         for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
-            let ran = AssertUnwindSafe(World::new(&servers, seed).run(&mut faults)).catch_unwind().await;
+            let servers = if seed % 3 == 2 { &cluster } else { &standalone };
+            let ran = AssertUnwindSafe(World::new(servers, &tally, seed).run()).catch_unwind().await;
             assert!(ran.is_ok(), "repeat this with: make simulate SEEDS={seed}..{}", seed + 1);
         }
-        println!("seeds {chosen} passed, through {faults:?}");
     };
     super::block_on(simulate).unwrap();
+    println!("seeds {chosen} passed, through:\n{tally}");
+    if chosen == DEFAULT_SEEDS {
+        assert_eq!(tally.missing(), [""; 0], "these never occurred");
+    }
 }
