@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -18,13 +19,19 @@ pub struct Etl {
 }
 
 impl Etl {
-    /// The binary, shielded from the variables of whoever runs the tests.
-    ///
-    /// `ETL_TEST_BINARY` names another build, such as the release one.
+    /// The binary under test. `ETL_TEST_BINARY` names another build, such as the release one.
+    pub fn binary() -> PathBuf {
+        env::var_os("ETL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_etl").into()).into()
+    }
+
     pub fn command() -> Command {
+        Etl::command_of(&Etl::binary())
+    }
+
+    /// A binary, shielded from the variables of whoever runs the tests.
+    pub fn command_of(binary: &Path) -> Command {
         // Commands run in other folders, where a relative path would mean something else.
-        let other = env::var_os("ETL_TEST_BINARY").map(|path| std::path::absolute(path).expect("a path"));
-        let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_etl").into()));
+        let mut command = Command::new(std::path::absolute(binary).expect("a path"));
         for (name, _) in env::vars_os() {
             if ["ETL_", "KAFKA_", "REDIS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);

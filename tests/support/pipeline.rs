@@ -1,7 +1,7 @@
 //! A pipeline file in a folder of its own, and the commands that take it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
@@ -133,7 +133,12 @@ impl Pipeline {
 
     /// Starts `etl COMMAND pipeline.yaml ARGS...`, where `command` may be two words, with `input` to read.
     pub fn spawn(&self, command: &str, args: &[&str], input: &[u8]) -> Etl {
-        let mut etl = Etl::command();
+        self.spawn_binary(&Etl::binary(), command, args, input)
+    }
+
+    /// Likewise with a chosen build of `etl`.
+    pub fn spawn_binary(&self, binary: &Path, command: &str, args: &[&str], input: &[u8]) -> Etl {
+        let mut etl = Etl::command_of(binary);
         etl.current_dir(&self.folder).envs(self.variables.iter().cloned());
         etl.args(command.split(' ')).arg(Pipeline::FILE).args(&self.overrides).args(args);
         Etl::spawn(etl, input)
