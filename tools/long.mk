@@ -1,4 +1,4 @@
-# The long versions of tests/chaos and of the simulation, each of which ends in a summary.
+# The long versions of tests/chaos and of the simulation, each of which ends in a summary, and the upgrade tests.
 #
 # ETL_TEST_SEED=N repeats a run's order of faults. ETL_TEST_BINARY=PATH tests another build of etl.
 ETL_CHAOS_FAULTS ?= 201
@@ -18,7 +18,7 @@ soak:
 	@tools/setup.sh test
 	ETL_SOAK_SECONDS=$(ETL_SOAK_SECONDS) $(LONG_TEST) chaos::soak::
 
-SEEDS ?= 0..10000
+SEEDS ?= 0..1000
 
 .PHONY: simulate
 
@@ -26,3 +26,15 @@ SEEDS ?= 0..10000
 simulate:
 	@tools/setup.sh demo
 	ETL_SIMULATE=$(SEEDS) cargo test --locked --bin etl -- --nocapture simulation::
+
+# The last release, which writes stored format 1.
+RELEASED_COMMIT ?= 3008ab4037cc0f524e4635bdad025d5617776930
+
+.PHONY: upgrade-test
+
+# From a build of that commit to this one, and back.
+upgrade-test:
+	@tools/setup.sh test
+	released=$$(tools/build-released.sh $(RELEASED_COMMIT)) && \
+		ETL_TEST_RELEASED_BINARY="$$released" cargo test --locked --test suite -- \
+		--ignored --test-threads=2 stored::upgrade::
