@@ -165,6 +165,13 @@ async fn rekey_topic(kafka: &Kafka, wait: &Wait, name: Name, partitions: i32) ->
             return Ok(topic);
         }
         kafka.create_rekey_topic(wait, name, partitions).await?;
+        // It takes a new topic a moment to reach every broker, which is no stall.
+        for pause in [10, 50, 250, 1_000, 2_000] {
+            tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+            if let Some(topic) = kafka.topic(wait, name).await? {
+                return Ok(topic);
+            }
+        }
         Err(kafka.trouble(format!("the new re-key topic {name} has not appeared yet")))
     };
     unless_refused(wait, find).await

@@ -47,6 +47,11 @@ impl Alignment {
         self.share = if senders > 1 { (total / senders as usize).max(LEAST_SHARE) } else { usize::MAX };
     }
 
+    /// Whether other tasks feed the same stages.
+    pub fn has_fellows(&self) -> bool {
+        self.share != usize::MAX
+    }
+
     #[inline]
     pub fn holds(&self, weight: usize) -> bool {
         weight - self.released >= self.share

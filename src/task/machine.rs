@@ -297,6 +297,12 @@ impl Task {
     }
 
     fn commit(&mut self, now: Now) {
+        // Other senders go on once this watermark is stored, so the receivers must get it before what those send.
+        if self.intake.alignment.has_fellows()
+            && self.intake.partition.is_behind(self.commits.confirmed(), now.wall)
+        {
+            self.engine.hurry_watermark();
+        }
         let tag = self.commits.send(Request::Commit(self.engine.position()), now);
         let batch = self.engine.cut(tag);
         self.out.reports.extend(batch.effects.dead.iter().map(|(_, letter)| report_letter(letter)));

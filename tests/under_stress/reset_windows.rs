@@ -123,14 +123,18 @@ fn drop_stragglers(key_by: &str) {
     history.topic.send(view(9, 30));
     history.reset_to("2025-01-01T00:12:00Z");
 
-    // The second straggler meets a process that knows of the reset only from its checkpoint.
-    for straggler in [None, Some(view(8, 31))] {
+    // The first process goes back by `out_of_order`, and so meets the first window's ten records too. The
+    // second straggler meets one that knows of the reset only from what is stored.
+    for (straggler, dropped) in [(None, 11), (Some(view(8, 31)), 1)] {
         history.topic.send_all(straggler);
         let etl = history.pipeline.running();
-        etl.wait_eq("the records dropped", json!({"before_reset": 1}), || {
+        etl.wait_eq("the records dropped", json!({"before_reset": dropped}), || {
             entry(&etl, "stages", "name", "views0")["dropped"].clone()
         });
-        assert_eq!(metric(&etl, "etl_records_dropped_total", &[("reason", "before_reset")]), 1.0);
+        assert_eq!(
+            metric(&etl, "etl_records_dropped_total", &[("reason", "before_reset")]),
+            f64::from(dropped)
+        );
         etl.stop();
     }
 

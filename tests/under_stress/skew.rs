@@ -191,8 +191,9 @@ fn a_backfill_ends_with_exact_results() {
 }
 
 #[test]
-fn a_backfill_beside_an_empty_partition_ends_with_exact_results() {
-    let backlog = Backlog::send(4, &[]);
+fn a_backfill_beside_an_empty_partition_that_goes_idle_ends_with_exact_results() {
+    let backlog =
+        Backlog::send(4, &[]).with(|pipeline| pipeline.set("sources.events.event_time.idle_after=2s"));
 
     run_and_close_windows(&backlog.pipeline).never_mentions("stalled:");
 
