@@ -38,7 +38,9 @@ end
 -- A limit of -1 is none.
 local function check_room(stream, limit, adding)
   local length = call("XLEN", stream)
-  if limit >= 0 and length > 0 and length + adding > limit then return redis.error_reply("FULL " .. length) end
+  if limit >= 0 and length > 0 and length + adding > limit then
+    return redis.error_reply("FULL " .. length)
+  end
 end
 
 -- Runs the commands from number `first` on, and adds to `rejected` the number and the error of each

@@ -11,7 +11,7 @@
 ---@field headers table<string, string> The Kafka headers.
 ---@field time integer The record's or the timer's time on the stage's clock, in ms.
 ---@field now integer The wall clock, in ms.
----@field watermark integer? The time up to which a keyed stage's timers are due, in ms; nil before there is one.
+---@field watermark integer? The time in ms up to which a keyed stage's timers are due; nil at first.
 ---@field state table This key's table, which is checkpointed. Assign nil to forget it. Keyed stages only.
 ---@field params table The stage's `params`, read-only.
 ---@field tables table<string, table<string, any>> The pipeline's tables, read-only.
