@@ -3,7 +3,7 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etl
 
 # Most tests wait on servers, so more of them run at once than a small machine has cores.
-TEST_THREADS ?= 4
+TEST_THREADS ?= 6
 # Runs only the tests whose names contain this: `make test TESTS=main_job::kafka`.
 TESTS ?=
 
