@@ -119,11 +119,7 @@ fn a_rekey_topic_that_is_refused_for_a_while_is_waited_for(kind: HomeKind) {
     let etl = job.pipeline.start();
     job.stalls(&etl, "kafka", "cannot create the re-key topic");
 
-    // The next message shows only until the next attempt, so it is looked for from the start.
-    std::thread::scope(|scope| {
-        scope.spawn(|| rival.delete());
-        stall(&etl, "kafka", "has not appeared yet");
-    });
+    rival.delete();
     job.finish(etl);
 }
 

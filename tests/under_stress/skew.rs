@@ -34,9 +34,13 @@ struct Backlog {
 impl Backlog {
     /// Partitions after the third stay empty. Those in `stopping` have bad records after their first minute.
     fn send(partitions: i32, stopping: &[i32]) -> Backlog {
+        Backlog::rekeyed_over(partitions, partitions, stopping)
+    }
+
+    fn rekeyed_over(rekeyed: i32, partitions: i32, stopping: &[i32]) -> Backlog {
         let (topic, redis) = (Kafka::shared().topic(partitions), Redis::start());
         let pipeline = job(JOB).file("clean.lua", STRICT).between(&topic, &redis);
-        create_re_key_topic(&pipeline, "views", partitions);
+        create_re_key_topic(&pipeline, "views", rekeyed);
         topic.send_all((0..3).flat_map(|partition| {
             // More than one, since a task that moves to another process starts its count anew.
             let bad =
@@ -133,12 +137,13 @@ fn the_partitions_that_are_ahead_are_held_back_so_state_stays_under_its_limit() 
 
 #[test]
 fn a_partition_is_held_back_for_one_that_another_process_reads() {
-    // The bad records stop every source task until both processes have their share.
-    let backlog = Backlog::send(3, &[0, 1, 2]);
+    // The bad records stop every source task until both processes have their share. With four tasks in all,
+    // any even share splits the sources.
+    let backlog = Backlog::rekeyed_over(1, 3, &[0, 1, 2]);
     backlog.send_ends(3);
     let processes = [&backlog.pipeline.start(), &backlog.pipeline.start()];
     let sources = [0, 1, 2].map(|partition| backlog.task(partition));
-    eventually("each process to have a stopped source, and three tasks", PATIENCE, || {
+    eventually("each process to have a stopped source, and two tasks", PATIENCE, || {
         let stopped = processes.map(|etl| {
             let stalls = etl.stalls();
             let is_stopped = |stall: &Value| stall["waiting_on"] == "a fix to stage clean";
@@ -147,7 +152,7 @@ fn a_partition_is_held_back_for_one_that_another_process_reads() {
                 .filter(|task| stalls.iter().any(|stall| is_stopped(stall) && stall["task"] == **task))
                 .count()
         });
-        matches!(stopped, [1, 2] | [2, 1]) && processes.iter().all(|etl| etl.tasks().len() == 3)
+        matches!(stopped, [1, 2] | [2, 1]) && processes.iter().all(|etl| etl.tasks().len() == 2)
     });
 
     backlog.mend(&processes);
