@@ -92,6 +92,19 @@ fn a_table_whose_records_are_all_framed_fails_the_start_and_names_the_schema_reg
     Job::new((0..500).map(framed)).assert_start_fails("schema-registry");
 }
 
+on_both_homes!(a_table_of_which_nothing_can_be_read_starts_once_it_names_the_right_topic);
+
+fn a_table_of_which_nothing_can_be_read_starts_once_it_names_the_right_topic(kind: HomeKind) {
+    let (job, home, right) = (Job::new(keyless(5)), kind.start(), Kafka::shared().topic(1));
+    right.send(rule("allow"));
+    let pipeline = job.pipeline.env("REDIS_URL", &home.url());
+    pipeline.command("run", &["--until-end"]).exits(1).mentions(&["none of its", "the right topic"]);
+
+    pipeline.set(&format!("tables.rules.topic={}", right.name)).run_to_end();
+
+    assert_eq!(home.get("verdict").as_deref(), Some("allow"));
+}
+
 #[test]
 fn a_table_with_no_records_or_whose_rows_were_all_removed_still_starts() {
     for rows in [vec![], vec![rule("deny"), Record::tombstone("a")]] {

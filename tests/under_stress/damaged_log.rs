@@ -28,12 +28,12 @@ fn damaged_topic(later: usize) -> Tally {
 }
 
 /// A pipeline that asks librdkafka to verify checksums.
-fn checking(tally: &Tally, redis: &Redis) -> Pipeline {
+fn checking(tally: &Tally, redis: &impl Store) -> Pipeline {
     tally.pipeline(&redis.url(), r#"kafka: {brokers: "${BROKERS}", properties: {check.crcs: "true"}}"#)
 }
 
 #[track_caller]
-fn assert_exits_at_the_damage(pipeline: &Pipeline, tally: &Tally, redis: &Redis) {
+fn assert_exits_at_the_damage(pipeline: &Pipeline, tally: &Tally, redis: &impl Store) {
     // A second start must not have got past it.
     for _ in 0..2 {
         pipeline.command("run", &["--until-end"]).exits(1).mentions(&[
@@ -46,9 +46,10 @@ fn assert_exits_at_the_damage(pipeline: &Pipeline, tally: &Tally, redis: &Redis)
     }
 }
 
-#[test]
-fn a_damaged_batch_ends_the_process_and_on_gap_resume_skips_only_that_with_a_warning() {
-    let (tally, redis) = (damaged_topic(5), Redis::start());
+on_both_homes!(a_damaged_batch_ends_the_process_and_on_gap_resume_skips_only_that_with_a_warning);
+
+fn a_damaged_batch_ends_the_process_and_on_gap_resume_skips_only_that_with_a_warning(kind: HomeKind) {
+    let (tally, redis) = (damaged_topic(5), kind.start());
     let pipeline = checking(&tally, &redis);
     assert_exits_at_the_damage(&pipeline, &tally, &redis);
 

@@ -164,7 +164,7 @@ fn keyless_records_for_a_compacted_topic_are_dead_letters_and_the_keyed_ones_arr
 }
 
 /// A pipeline whose re-key topic was made beforehand. That has one partition, so each sender's order shows.
-fn re_keyed(tally: &Tally, redis: &Redis, limit: usize) -> (Pipeline, Topic) {
+fn re_keyed(tally: &Tally, redis: &impl Store, limit: usize) -> (Pipeline, Topic) {
     let pipeline = tally.pipeline(&redis.url(), RE_KEYED);
     let rekey = Topic { name: format!("{}-pass-rekey", pipeline.name), ..tally.topic.clone() };
     rekey.create(1, &[("max.message.bytes", &limit.to_string())]);
@@ -199,9 +199,10 @@ fn a_backlog_passes_through_a_re_key_topic_for_a_user_who_may_not_read_its_limit
     tally.finish(pipeline.start(), &redis);
 }
 
-#[test]
-fn a_record_too_large_for_the_re_key_topic_is_a_stall_until_the_limit_is_raised() {
-    let (tally, redis) = (Tally::new(1), Redis::start());
+on_both_homes!(a_record_too_large_for_the_re_key_topic_is_a_stall_until_the_limit_is_raised);
+
+fn a_record_too_large_for_the_re_key_topic_is_a_stall_until_the_limit_is_raised(kind: HomeKind) {
+    let (tally, redis) = (Tally::new(1), kind.start());
     let (pipeline, rekey) = re_keyed(&tally, &redis, 256 * KIB);
     let etl = pipeline.running();
     tally.pass(10, &etl, &redis);

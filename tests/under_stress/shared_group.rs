@@ -72,9 +72,10 @@ fn the_doctor_fails_the_second_pipeline_and_passes_the_first() {
     first.pipeline.command("doctor", &[]).success();
 }
 
-#[test]
-fn a_backfill_is_refused_in_the_live_group_and_honours_its_start_in_one_of_its_own() {
-    let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+on_both_homes!(a_backfill_is_refused_in_the_live_group_and_honours_its_start_in_one_of_its_own);
+
+fn a_backfill_is_refused_in_the_live_group_and_honours_its_start_in_one_of_its_own(kind: HomeKind) {
+    let (topic, redis) = (Kafka::shared().topic(1), kind.start());
     let live = Pipeline::new(
         r#"
         kafka: {brokers: "${BROKERS}", group: "${NAME}-readers"}

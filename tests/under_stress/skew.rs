@@ -27,18 +27,18 @@ const LENIENT: &str = "function process(event) if not event.bad then return even
 
 struct Backlog {
     topic: Topic,
-    redis: Redis,
+    redis: Home,
     pipeline: Pipeline,
 }
 
 impl Backlog {
     /// Partitions after the third stay empty. Those in `stopping` have bad records after their first minute.
     fn send(partitions: i32, stopping: &[i32]) -> Backlog {
-        Backlog::rekeyed_over(partitions, partitions, stopping)
+        Backlog::on(HomeKind::Standalone, partitions, partitions, stopping)
     }
 
-    fn rekeyed_over(rekeyed: i32, partitions: i32, stopping: &[i32]) -> Backlog {
-        let (topic, redis) = (Kafka::shared().topic(partitions), Redis::start());
+    fn on(kind: HomeKind, rekeyed: i32, partitions: i32, stopping: &[i32]) -> Backlog {
+        let (topic, redis) = (Kafka::shared().topic(partitions), kind.start());
         let pipeline = job(JOB).file("clean.lua", STRICT).between(&topic, &redis);
         create_re_key_topic(&pipeline, "views", rekeyed);
         topic.send_all((0..3).flat_map(|partition| {
@@ -139,7 +139,7 @@ fn the_partitions_that_are_ahead_are_held_back_so_state_stays_under_its_limit() 
 fn a_partition_is_held_back_for_one_that_another_process_reads() {
     // The bad records stop every source task until both processes have their share. With four tasks in all,
     // any even share splits the sources.
-    let backlog = Backlog::rekeyed_over(1, 3, &[0, 1, 2]);
+    let backlog = Backlog::on(HomeKind::Standalone, 1, 3, &[0, 1, 2]);
     backlog.send_ends(3);
     let processes = [&backlog.pipeline.start(), &backlog.pipeline.start()];
     let sources = [0, 1, 2].map(|partition| backlog.task(partition));
@@ -205,9 +205,10 @@ fn a_backfill_beside_an_empty_partition_that_goes_idle_ends_with_exact_results()
     backlog.assert_exact();
 }
 
-#[test]
-fn a_task_that_is_held_for_one_that_has_stopped_is_a_stall_until_that_one_is_mended() {
-    let backlog = Backlog::send(3, &[0]).with(with_short_deadline);
+on_both_homes!(a_task_that_is_held_for_one_that_has_stopped_is_a_stall_until_that_one_is_mended);
+
+fn a_task_that_is_held_for_one_that_has_stopped_is_a_stall_until_that_one_is_mended(kind: HomeKind) {
+    let backlog = Backlog::on(kind, 3, 3, &[0]).with(with_short_deadline);
     backlog.send_ends(3);
 
     let etl = backlog.pipeline.start();
