@@ -1,5 +1,8 @@
 //! The writes of one commit, in one part for each target.
 
+use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
+
 use super::Name;
 use super::commands::{Author, Commands};
 use super::dead_letter::{DeadLetter, Failed};
@@ -26,6 +29,16 @@ pub enum Writes {
     Rekey(Messages),
     /// With Cluster as the home, the dead-letter stream is in another slot than the checkpoint.
     Letters(Letters),
+}
+
+/// A part is stored under its variant's name, in lower case.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WritesKind {
+    Redis,
+    Kafka,
+    Rekey,
+    Letters,
 }
 
 /// Changes to the dead-letter stream.
@@ -135,13 +148,12 @@ impl Writes {
         messages
     }
 
-    /// The name under which a part of this kind is stored.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> WritesKind {
         match self {
-            Self::Redis(_) => "redis",
-            Self::Kafka(_) => "kafka",
-            Self::Rekey(_) => "rekey",
-            Self::Letters(_) => "letters",
+            Self::Redis(_) => WritesKind::Redis,
+            Self::Kafka(_) => WritesKind::Kafka,
+            Self::Rekey(_) => WritesKind::Rekey,
+            Self::Letters(_) => WritesKind::Letters,
         }
     }
 }
@@ -155,7 +167,7 @@ impl Part {
             Writes::Kafka(messages) | Writes::Rekey(messages) => messages.write(&mut body),
             Writes::Letters(letters) => letters.write(&mut body),
         }
-        out.text(self.writes.kind());
+        out.text(serde_json::json!(self.writes.kind()).as_str().expect("a kind is written as its name"));
         out.text(&self.target);
         out.bytes(&body);
     }
@@ -163,12 +175,12 @@ impl Part {
     pub fn read(reader: &mut Reader) -> wire::Result<Self> {
         let (kind, target) = (reader.text()?, reader.name()?);
         let body = &mut Reader::new(reader.bytes()?);
-        let writes = match kind {
-            "redis" => Writes::Redis(Commands::read(body)?),
-            "kafka" => Writes::Kafka(Messages::read(body)?),
-            "rekey" => Writes::Rekey(Messages::read(body)?),
-            "letters" => Writes::Letters(Letters::read(body)?),
-            _ => return Err(Unreadable::UnknownWrites(kind.into())),
+        let known = WritesKind::deserialize(StrDeserializer::<Error>::new(kind));
+        let writes = match known.map_err(|_| Unreadable::UnknownWrites(kind.into()))? {
+            WritesKind::Redis => Writes::Redis(Commands::read(body)?),
+            WritesKind::Kafka => Writes::Kafka(Messages::read(body)?),
+            WritesKind::Rekey => Writes::Rekey(Messages::read(body)?),
+            WritesKind::Letters => Writes::Letters(Letters::read(body)?),
         };
         Ok(Self { target, writes })
     }
