@@ -12,12 +12,12 @@ mod visibility;
 use crate::support::*;
 
 /// 2025-01-01T00:00:00Z, in ms: the start of a window of any size.
-const T0: i64 = 1_735_689_600_000;
-const MINUTE: i64 = 60_000;
+pub const T0: i64 = 1_735_689_600_000;
+pub const MINUTE: i64 = 60_000;
 
 /// A job whose source `events` takes its time from `ts`. Only records move its watermark, never idleness,
 /// so results do not depend on how fast the test runs.
-fn job(rest: &str) -> Pipeline {
+pub fn job(rest: &str) -> Pipeline {
     let source = r#"
         sources:
           - name: events

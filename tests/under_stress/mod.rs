@@ -13,23 +13,9 @@ mod shared_group;
 mod skew;
 mod timer_chains;
 
+use crate::keyed::{MINUTE, T0, job};
 use crate::stalls::tally::Tally;
 use crate::support::*;
-
-/// 2025-01-01T00:00:00Z, in ms: the start of a window of any size.
-const T0: i64 = 1_735_689_600_000;
-const MINUTE: i64 = 60_000;
-
-/// A job whose source `events` takes its time from `ts`. Only records move its watermark, never idleness.
-fn job(rest: &str) -> Pipeline {
-    let source = r#"
-        sources:
-          - name: events
-            topic: "${TOPIC}"
-            event_time: {field: ts, unit: ms, out_of_order: 5s, idle_after: never}
-    "#;
-    Pipeline::new(&(dedent(source) + &dedent(rest)))
-}
 
 /// A `checkpoint.deadline` of 4 s, which leaves 1 s each to two stages, the pool and the sink `results`.
 fn with_short_deadline(pipeline: Pipeline) -> Pipeline {
