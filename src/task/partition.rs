@@ -17,6 +17,7 @@ pub struct Partition {
     end: Option<(NextOffset, WallTime)>,
     /// Since when the broker has had records that have not arrived.
     starved_since: Option<Duration>,
+    /// Kept until a fetch succeeds. The client reports an error once, maybe while nothing is there to read.
     last_error: Option<String>,
     /// The sender that holds a re-keyed stage's watermark back, and how long it has been silent.
     silent_sender: Option<(TaskId, Duration)>,
@@ -36,7 +37,7 @@ impl Partition {
 
     #[inline]
     pub fn record_arrived(&mut self) {
-        self.starved_since = None;
+        (self.starved_since, self.last_error) = (None, None);
     }
 
     pub fn fetch_failed(&mut self, why: String) {
@@ -54,9 +55,7 @@ impl Partition {
     pub fn observe(&mut self, engine: &mut Engine, is_idle: bool, wants_records: bool, now: Now) -> bool {
         let Some((end, asked)) = self.end else { return false };
         let has_read_all = engine.position() >= end;
-        if has_read_all {
-            self.last_error = None;
-        }
+        
         self.starved_since =
             (wants_records && !has_read_all).then(|| self.starved_since.unwrap_or(now.uptime));
 

@@ -24,6 +24,15 @@ fn records_that_do_not_arrive_are_a_stall_after_the_kafka_timeout() {
 }
 
 #[test]
+fn a_fetch_error_that_came_while_all_was_read_is_the_cause_of_a_later_stall() {
+    let mut run = plain();
+    run.give(Input::End { end: NextOffset(0), asked: moment(0).wall });
+    run.meet(Event::Trouble("authorization failed".into()));
+    run.advance_to(1_000).give(Input::End { end: NextOffset(1), asked: moment(1_000).wall });
+    assert!(run.advance_to(6_000).stall_text().ends_with("authorization failed"));
+}
+
+#[test]
 fn a_task_over_max_state_reads_nothing_until_there_is_room() {
     let mut run = with_stages(TIMER);
     assert_eq!(run.give(crowded(true)).send("a").stalls(), [(StallKind::NoRoom, 0)]);
