@@ -14,14 +14,19 @@
 //! Every server listens on loopback and is killed when its handle drops, or with the test process.
 //! A server that is missing fails the test: `make test` installs them.
 
+mod apicurio;
 mod certificates;
+mod connect;
 mod etl;
+mod java;
 mod kafka;
 mod pipeline;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 mod redis;
+mod registry;
 mod scratch;
 mod text;
 mod wait;
@@ -29,15 +34,19 @@ mod watch;
 
 pub use serde_json::{Value, json};
 
+pub use self::apicurio::Apicurio;
 pub use self::certificates::{Certificates, Identity};
+pub use self::connect::{Connect, Connector};
 pub use self::etl::{Etl, Outcome};
 pub use self::kafka::{Consumed, Kafka, Listener, Record, Topic, Transaction};
 pub use self::pipeline::Pipeline;
 pub use self::port::Port;
+pub use self::postgres::Postgres;
 pub use self::process::{Process, Server, Signal};
 pub use self::proxy::{Fault, Loss, Proxy};
 pub(crate) use self::redis::on_both_homes;
 pub use self::redis::{Cluster, DeadLetter, Home, HomeKind, Migration, Redis, Sentinel, Store};
+pub use self::registry::Registry;
 pub use self::scratch::{scratch_dir, unique};
 pub use self::text::{assert_mentions, dedent};
 pub use self::wait::{

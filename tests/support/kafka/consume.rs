@@ -11,7 +11,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::{Topic, client_config};
 use crate::support::{PATIENCE, Value, millis};
 
-/// A record read from a topic. Bytes that are not UTF-8 are replaced.
+/// A record read from a topic. In its texts, bytes that are not UTF-8 are replaced.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Consumed {
     pub partition: i32,
@@ -21,6 +21,9 @@ pub struct Consumed {
     /// `None` is a tombstone.
     pub value: Option<String>,
     pub headers: BTreeMap<String, String>,
+    /// The key and the value exactly as they are.
+    pub key_bytes: Option<Vec<u8>>,
+    pub value_bytes: Option<Vec<u8>>,
 }
 
 impl Consumed {
@@ -37,6 +40,8 @@ impl Consumed {
             time: message.timestamp().to_millis(),
             key: message.key().map(text),
             value: message.payload().map(text),
+            key_bytes: message.key().map(Vec::from),
+            value_bytes: message.payload().map(Vec::from),
             headers: headers
                 .map(|header| (header.key.to_owned(), text(header.value.unwrap_or_default())))
                 .collect(),
