@@ -3,7 +3,8 @@
 #
 #   demo      the C toolchain and libraries that the build needs, and redis-server
 #   test      also Sentinel, OpenSSL, Java, Apache Kafka's jars and Chromium
-#   bench     the same without Chromium, and redis-benchmark
+#   debezium  the same without Chromium, and PostgreSQL, Kafka Connect, Debezium and Apicurio's registry
+#   bench     what test needs without Chromium, and redis-benchmark
 #   image     Kafka and Redis; and buildah and debootstrap, unless a Docker engine answers
 #   lint      the build's needs, and the linters for Rust, shell, Lua, the status page and deploy/
 #   memcheck  the build's needs, and Valgrind
@@ -40,6 +41,10 @@ has_chromium() { has chromium || has chromium-browser; }
 
 # The copy of the pom is written last, so it marks a whole download of the current version.
 has_kafka() { cmp -s "$tools/kafka.pom.xml" "$cache/kafka/pom.xml"; }
+has_connect() { cmp -s "$tools/connect.pom.xml" "$cache/connect/pom.xml"; }
+
+# Debian keeps the server's programs off PATH.
+has_postgres() { has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb'; }
 
 need_build() {
   has cargo || fail "Rust is missing: install it with rustup, then run this again"
@@ -57,6 +62,13 @@ need_servers() {
   need openssl has openssl
   need java has_java_17
   has_kafka || need maven has mvn
+}
+
+need_debezium() {
+  need_build
+  need_servers
+  need postgresql has_postgres
+  has_connect || need maven has mvn
 }
 
 need_image() {
@@ -108,6 +120,18 @@ install_kafka() {
   cp "$tools/kafka.pom.xml" "$cache/kafka/pom.xml"
 }
 
+install_connect() {
+  has_connect && return
+  local folder=$cache/connect maven=(mvn --batch-mode --quiet --file "$tools/connect.pom.xml")
+  say "downloading Kafka Connect, Debezium and Apicurio's registry from Maven Central into $folder"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  "${maven[@]}" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$folder"
+  "${maven[@]}" dependency:unpack -DoutputDirectory="$folder/registry" -Dregistry.markers="$folder/registry"
+  mv "$folder"/registry/*-runner.jar "$folder/registry/runner.jar"
+  cp "$tools/connect.pom.xml" "$folder/pom.xml"
+}
+
 install_rust_component() {
   local subcommand=$1 component=$2
   cargo "$subcommand" --version >/dev/null 2>&1 && return
@@ -157,18 +181,19 @@ install_server() {
   micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$package"
 }
 
-(($#)) || fail "usage: $0 demo|test|bench|image|lint|memcheck|servers..."
+(($#)) || fail "usage: $0 demo|test|debezium|bench|image|lint|memcheck|servers..."
 
 for goal; do
   case $goal in
     demo) need_build; need redis-server has redis-server ;;
     test) need_build; need_servers; need chromium has_chromium ;;
+    debezium) need_debezium ;;
     bench) need_build; need_servers; need redis-tools has redis-benchmark; need maven has mvn ;;
     image) need_image ;;
     lint) need_lint ;;
     memcheck) need_build; need valgrind has valgrind ;;
     servers) ;;
-    *) fail "unknown goal '$goal': expected demo, test, bench, image, lint, memcheck or servers" ;;
+    *) fail "unknown goal '$goal': expected demo, test, debezium, bench, image, lint, memcheck or servers" ;;
   esac
 done
 
@@ -177,6 +202,7 @@ install_packages
 for goal; do
   case $goal in
     test | bench | image) install_kafka ;;
+    debezium) install_kafka; install_connect ;;
     lint)
       install_rust_component fmt rustfmt
       install_rust_component clippy clippy

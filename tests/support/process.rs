@@ -23,6 +23,7 @@ const TAIL: usize = 60;
 pub enum Signal {
     Term = libc::SIGTERM,
     Interrupt = libc::SIGINT,
+    Quit = libc::SIGQUIT,
     Hangup = libc::SIGHUP,
     Stop = libc::SIGSTOP,
     Continue = libc::SIGCONT,

@@ -1,13 +1,13 @@
 //! The broker's process: one KRaft node that is its own controller.
 
-use std::path::PathBuf;
+use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use crate::support::java::{downloaded, jvm};
 use crate::support::{Certificates, PATIENCE, Port, Process, Server, scratch_dir};
 
 /// The ways in. TLS listeners use [`Certificates::shared`]. SASL ones take PLAIN, SCRAM-SHA-256 and
@@ -169,24 +169,12 @@ fn launch(folder: &TempDir) -> Process {
 }
 
 fn java(folder: &TempDir, main_class: &str) -> Command {
-    let mut command = Command::new("java");
+    let mut command = jvm(folder.path());
     command
-        .current_dir(folder)
-        .args(["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"])
-        .args(["-Djava.net.preferIPv4Stack=true", "-Djava.io.tmpdir=."])
         .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
         .arg("-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info")
         .arg("-cp")
-        .arg(jars().join("*"))
+        .arg(downloaded("kafka", "test").join("*"))
         .arg(main_class);
     command
-}
-
-/// Where `tools/setup.sh` puts Kafka.
-fn jars() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let jars =
-        cache.unwrap_or_else(|| env::home_dir().expect("a home folder").join(".cache")).join("etl/kafka");
-    assert!(jars.join("pom.xml").exists(), "Kafka is not in {}: run `tools/setup.sh test`", jars.display());
-    jars
 }
