@@ -35,7 +35,7 @@ image-test:
 	@tools/setup.sh image
 	tools/image-test.sh
 
-lint: lint-scripts lint-page lint-deploy lint-bench lint-rust
+lint: lint-scripts lint-page lint-deploy lint-bench lint-samples lint-rust
 
 lint-setup:
 	@tools/setup.sh lint
@@ -62,3 +62,4 @@ lint-deploy: lint-setup
 -include bench/bench.mk
 -include tools/long.mk
 -include tools/memcheck.mk
+-include tools/samples.mk
