@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from . import chart, report
+from . import chart, framing, report
+from .data import Dataset, Users
 from .etl import Etl, release_binary
 from .flink import Flink
 from .job import Run
@@ -65,7 +66,9 @@ def open_rig(binary: Path, plan: Sequence[Measurement]) -> Iterator[Rig]:
         for measurement in plan:
             for contender in measurement.contenders:
                 measurement.job_of(contender).prepare(kafka)
-        yield Rig(kafka, Etl(binary), flinks)
+        example = next(Dataset(Users.DISTINCT, 1).events())
+        registry_url = cleanup.enter_context(framing.registry(example.fields()))
+        yield Rig(kafka, Etl(binary, registry_url), flinks)
 
 
 def serve(rig: Rig, plan: Sequence[Measurement]) -> None:

@@ -1,10 +1,13 @@
-"""The seeded input: JSON events of about 220 bytes, keyed and partitioned by user."""
+"""The seeded input: events of about 220 bytes as JSON, keyed and partitioned by user."""
 
+import json
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple, Self
+
+from . import framing
 
 START_MS = 1_735_689_600_000
 STEP_MS = 4
@@ -13,6 +16,16 @@ DAY_MS = 86_400_000
 STORES = 1_000
 HOT_USERS = 10_000
 COUNTRIES = ("US", "DE", "BR", "IN", "JP", "FR", "GB", "NG")
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Format(Enum):
+    """How a topic's events are written, by the name of the source's `format`."""
+
+    JSON = "json"
+    AVRO = "avro"
+    PROTOBUF = "protobuf"
 
 
 class Event(NamedTuple):
@@ -28,12 +41,31 @@ class Event(NamedTuple):
     def store(self) -> int:
         return self.user % STORES
 
+    def fields(self) -> framing.Fields:
+        return {
+            "id": self.id,
+            "user_id": self.user,
+            "store_id": self.store,
+            "page": self.page,
+            "referrer": "https://example.com/search?q=tea",
+            "agent": "Mozilla/5.0 (X11; Linux x86_64)",
+            "country": self.country,
+            "amount": self.amount,
+            "ts": self.ts,
+            "kind": self.kind,
+        }
+
     def json(self) -> bytes:
-        return (
-            f'{{"id":{self.id},"user_id":{self.user},"store_id":{self.store},"page":"{self.page}",'
-            '"referrer":"https://example.com/search?q=tea","agent":"Mozilla/5.0 (X11; Linux x86_64)",'
-            f'"country":"{self.country}","amount":{self.amount},"ts":{self.ts},"kind":"{self.kind}"}}'
-        ).encode()
+        return _compact(self.fields()).encode()
+
+    def written_as(self, format: Format) -> bytes:
+        match format:
+            case Format.JSON:
+                return self.json()
+            case Format.AVRO:
+                return framing.avro(self.fields())
+            case Format.PROTOBUF:
+                return framing.protobuf(self.fields())
 
 
 class Users(Enum):
@@ -50,10 +82,11 @@ class Dataset:
     users: Users
     records: int
     partitions: int = 4
+    format: Format = Format.JSON
 
     @property
     def topic(self) -> str:
-        return f"{self.users.value}-{self.records}-{self.partitions}"
+        return f"{self.format.value}-{self.users.value}-{self.records}-{self.partitions}"
 
     def scaled(self, scale: float) -> Self:
         return replace(self, records=round(self.records * scale))

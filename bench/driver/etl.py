@@ -9,6 +9,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
+from .data import Format
 from .job import Run
 from .places import BENCH
 from .process import HOST, Process, free_ports
@@ -21,8 +22,9 @@ def release_binary() -> Path:
 
 
 class Etl:
-    def __init__(self, binary: Path) -> None:
+    def __init__(self, binary: Path, registry_url: str) -> None:
         self.binary = binary
+        self._registry_url = registry_url
         [self._http_port] = free_ports(1)
 
     @contextmanager
@@ -56,8 +58,11 @@ class Etl:
         )
 
     def _command(self, run: Run) -> list[str]:
-        settings = [word for setting in run.job.settings for word in ("--set", setting)]
-        return [str(self.binary), "run", str(BENCH / "etl" / f"{run.job.pipeline}.yaml"), *settings]
+        settings, format = list(run.job.settings), run.job.dataset.format
+        if format != Format.JSON:
+            settings += [f"sources.events.format={format.value}", f"schema_registry.url={self._registry_url}"]
+        flags = [word for setting in settings for word in ("--set", setting)]
+        return [str(self.binary), "run", str(BENCH / "etl" / f"{run.job.pipeline}.yaml"), *flags]
 
     def _environment(self, run: Run) -> dict[str, str]:
         return {

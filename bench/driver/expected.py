@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from . import data
+from . import data, framing
 from .data import DAY_MS, Dataset, Event
 from .places import CACHE
 from .process import BenchError
@@ -79,7 +79,7 @@ def visits(events: Iterable[Event]) -> Iterator[Write]:
 
 def fingerprint() -> str:
     """Changes whenever cached topics and results may be out of date."""
-    sources = Path(data.__file__).read_bytes() + Path(__file__).read_bytes()
+    sources = b"".join(Path(file).read_bytes() for file in (data.__file__, framing.__file__, __file__))
     return hashlib.sha256(sources).hexdigest()[:12]
 
 

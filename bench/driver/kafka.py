@@ -107,8 +107,8 @@ class Kafka:
         self.create(dataset.topic, dataset.partitions)
         producer = self.producer(linger_ms=500)
         for event in chain(dataset.events(), dataset.closing_events()):
-            partition = event.user % dataset.partitions
-            producer.produce(dataset.topic, event.json(), str(event.user), partition, timestamp=event.ts)
+            value, partition = event.written_as(dataset.format), event.user % dataset.partitions
+            producer.produce(dataset.topic, value, str(event.user), partition, timestamp=event.ts)
         producer.flush(PATIENCE)
         if self._count(dataset) != total:
             raise BenchError(f"Kafka did not take all {total} records of {dataset.topic}")

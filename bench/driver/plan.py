@@ -7,7 +7,7 @@ from typing import Self
 from . import expected
 from .at_rest import idle, startup
 from .backlog import backlog
-from .data import Dataset, Users
+from .data import Dataset, Format, Users
 from .job import Job
 from .latency import RATE, latency
 from .live_keys import live_keys
@@ -38,6 +38,10 @@ def _setex(records: int, partitions: int = 4) -> Job:
     return Job("setex", expected.views, Dataset(Users.DISTINCT, records, partitions), flink="setex")
 
 
+def _written_as(job: Job, format: Format) -> Job:
+    return replace(job, dataset=replace(job.dataset, format=format))
+
+
 BOTH = (ETL, FLINK)
 HOT = Dataset(Users.HOT, 1_000_000)
 SETEX = _setex(500_000)
@@ -47,6 +51,8 @@ CLUSTER = replace(_setex(200_000), shards=3)
 # Job (a) comes first, so that the other jobs add nothing to the peak memory of Flink's JVM.
 PLAN = (
     Measurement("setex", "(a) script, SETEX to distinct keys", SETEX, CONTENDERS),
+    Measurement("avro", "(a) from Avro", _written_as(SETEX, Format.AVRO)),
+    Measurement("protobuf", "(a) from Protobuf", _written_as(SETEX, Format.PROTOBUF)),
     Measurement("hot", "(b) the same over 10,000 hot keys", replace(SETEX, dataset=HOT), BOTH),
     Measurement(
         "lookup",

@@ -62,6 +62,8 @@ TARGETS = (
     ),
     Target("(a) throughput, against one SETEX a record", "≥", 5, RATE, Figure("setex", "rate", COMMON)),
     _beside_flink("(a) peak memory", "≤", 0.1, "setex", "peak_mib"),
+    Target("(a) CPU per record from Avro, against JSON", "≤", 1, Figure("avro", "cpu_us"), CPU),
+    Target("(a) CPU per record from Protobuf, against JSON", "≤", 1, Figure("protobuf", "cpu_us"), CPU),
     _beside_flink("(b) throughput", "≥", 2, "hot"),
     _beside_flink("(c) throughput", "≥", 1, "lookup"),
     Target("(c) throughput, against (a)", "≥", 0.6, Figure("lookup", "rate"), RATE),
