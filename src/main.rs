@@ -3,13 +3,16 @@
 mod cli;
 mod codec;
 mod config;
+mod credentials;
 mod engine;
 mod http;
 mod kafka;
 mod model;
 mod offline;
 mod redis;
+mod registry;
 mod runtime;
+mod schema;
 mod script;
 mod status;
 mod task;

@@ -4,23 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// Each top-level folder, and those that it may import. `cli` may import all.
-const LAYERS: [(&str, &[&str]); 12] = [
+const LAYERS: &[(&str, &[&str])] = &[
     ("model", &[]),
-    ("config", &["model"]),
-    ("codec", &["config", "model"]),
-    ("engine", &["codec", "config", "model"]),
+    ("schema", &["model"]),
+    ("config", &["schema", "model"]),
+    ("codec", &["config", "schema", "model"]),
+    ("engine", &["codec", "config", "schema", "model"]),
     ("script", &["engine", "config", "model"]),
-    ("task", &["engine", "config", "model"]),
+    ("task", &["engine", "config", "schema", "model"]),
     ("status", &["model"]),
+    ("credentials", &["config", "model"]),
     ("kafka", &["status", "config", "model"]),
-    ("redis", &["status", "config", "model"]),
+    ("redis", &["credentials", "status", "config", "model"]),
+    ("registry", &["credentials", "status", "config", "schema", "model"]),
     ("http", &["status", "model"]),
-    ("offline", &["task", "script", "engine", "config", "model"]),
-    ("runtime", &["kafka", "redis", "status", "task", "script", "engine", "codec", "config", "model"]),
+    ("offline", &["task", "script", "engine", "config", "schema", "model"]),
+    (
+        "runtime",
+        &[
+            "kafka", "redis", "registry", "status", "task", "script", "engine", "codec", "config", "schema",
+            "model",
+        ],
+    ),
 ];
 
 /// The folders with no I/O, clock or lock.
-const PURE: [&str; 4] = ["model", "codec", "engine", "task"];
+const PURE: [&str; 5] = ["model", "schema", "codec", "engine", "task"];
 
 /// What they may not mention: each is the start of a path, or of a part of one.
 const IMPURE: [&str; 10] = [

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::pipeline::PipelineArgs;
 use super::{confirm, counted, run};
 use crate::config::Plan;
@@ -11,7 +14,7 @@ use crate::model::dead_letter::{DeadLetter, Entry, Resume};
 use crate::model::secrets::Secrets;
 use crate::model::{Name, time};
 
-use crate::runtime::admin::{Admin, Replayer};
+use crate::runtime::admin::{Admin, PayloadReader, Replayer};
 use crate::runtime::{Until, block_on};
 use crate::status::Status;
 
@@ -82,28 +85,38 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 async fn list(chosen: &Chosen, json: bool, limit: usize) -> anyhow::Result<()> {
     let plan = chosen.pipeline.load()?;
     let (mut shown, mut written) = (0, Ok(()));
-    let show = |entry: Entry| {
+    let (admin, mut reader) = (Admin::connect(&plan).await?, PayloadReader::default());
+    let show = async |entry: Entry| {
         if chosen.has(&entry) && shown < limit {
             shown += 1;
-            written = writeln!(std::io::stdout(), "{}", line(&entry, json, &plan.secrets));
+            let decoded = match &entry.1 {
+                Ok(letter) => reader.as_json(&admin, letter).await,
+                Err(_) => None,
+            };
+            written = writeln!(std::io::stdout(), "{}", line(&entry, decoded, json, &plan.secrets));
         }
         written.is_ok() && shown < limit
     };
-    Admin::connect(&plan).await?.each_dead_letter("+", show).await?;
+    admin.each_dead_letter("+", show).await?;
+    if let Some(trouble) = reader.trouble {
+        eprintln!("warning: some payloads are not decoded: {trouble}");
+    }
     if !json {
         eprintln!("{}", counted(shown, "dead letter"));
     }
     Ok(written?)
 }
 
-fn line((id, letter): &Entry, json: bool, secrets: &Secrets) -> String {
+fn line((id, letter): &Entry, decoded: Option<String>, json: bool, secrets: &Secrets) -> String {
     let at = id.split('-').next().and_then(|ms| ms.parse().ok()).map(time::show).unwrap_or_default();
     let DeadLetter { stage, error, origin, payload, resume, .. } = match letter {
         Ok(letter) => letter,
         Err(why) if json => return serde_json::json!({ "id": id, "at": at, "error": format!("this entry is unreadable: {why}") }).to_string(),
         Err(why) => return format!("{at}  entry {id} is unreadable: {why}"),
     };
-    let mut payload = String::from_utf8_lossy(payload);
+    let is_binary = decoded.is_some() || payload.starts_with(&[0]) || str::from_utf8(payload).is_err();
+    let bytes = (is_binary && matches!(resume, Resume::Source { .. })).then(|| STANDARD.encode(payload));
+    let mut payload = decoded.map_or(String::from_utf8_lossy(payload), Into::into);
     // A rejected write was rendered from the config, where any other payload came from a topic.
     if matches!(resume, Resume::Command | Resume::Message { .. }) {
         payload = secrets.hide(&payload).into();
@@ -111,9 +124,12 @@ fn line((id, letter): &Entry, json: bool, secrets: &Secrets) -> String {
     if json {
         let (topic, partition, offset, kind) =
             (origin.task.topic, origin.task.partition, origin.offset, resume.kind());
-        let object = serde_json::json!({
+        let mut object = serde_json::json!({
             "id": id, "at": at, "stage": stage, "error": error, "topic": topic, "partition": partition, "offset": offset, "kind": kind, "payload": payload,
         });
+        if let Some(bytes) = bytes {
+            object["payload_base64"] = bytes.into();
+        }
         return object.to_string();
     }
     let [error, payload] = [error.as_str(), &payload]
@@ -124,7 +140,7 @@ fn line((id, letter): &Entry, json: bool, secrets: &Secrets) -> String {
 async fn purge(chosen: &Chosen, id: Option<&str>, yes: bool) -> anyhow::Result<()> {
     let (plan, mut ids) = (chosen.pipeline.load()?, Vec::new());
     let admin = Admin::connect(&plan).await?;
-    let collect = |entry: Entry| {
+    let collect = async |entry: Entry| {
         if chosen.has(&entry) && id.is_none_or(|id| id == entry.0) {
             ids.push(entry.0);
         }
@@ -157,10 +173,10 @@ async fn ask_for_replay(plan: &Plan, file: &str) -> anyhow::Result<(usize, Optio
     let admin = Admin::connect(plan).await?;
     let (_, Some(last)) = admin.dead_letter_count().await? else { return Ok((0, None)) };
     let (mut count, mut stages, mut orphan) = (0, BTreeSet::new(), None);
-    let look = |(id, letter): Entry| {
+    let look = async |(id, letter): Entry| {
         count += 1;
         match letter {
-            Ok(letter) if plan.topics().contains(&letter.task.topic) => drop(stages.insert(letter.stage)),
+            Ok(letter) if plan.entry(letter.task.topic).is_ok() => drop(stages.insert(letter.stage)),
             Ok(letter) => {
                 orphan = Some(format!(
                     "those of stage {} belong to {}, which is no longer read; purge them with --stage",

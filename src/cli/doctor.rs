@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::Explained;
 use super::pipeline::PipelineArgs;
-use crate::redis::{Finding, Severity};
+use crate::model::finding::{Finding, Severity};
 use crate::runtime::{self, Exit, admin};
 
 /// Check the live Kafka and Redis against a pipeline, changing nothing

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::pipeline::{PipelineArgs, offline_pulse};
-use crate::config::plan::Kind;
-use crate::config::suggest;
+use crate::config::plan::{Encoding, Kind};
+use crate::model::Name;
 use crate::model::path::Path;
 use crate::offline::preview::{Failure, Preview};
 use crate::runtime::Fatal;
@@ -31,18 +31,29 @@ pub struct Args {
     /// The source that reads the events; by default the first
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
+    /// The topic that the events are in; by default the source's first
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    /// Take each line as the base64 of a value's bytes
+    #[arg(long)]
+    base64: bool,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
     let plan = Arc::new(args.pipeline.load()?);
-    let sources = &plan.spec.sources;
-    let name = args.source.as_deref().unwrap_or(&sources[0].name);
-    let source = sources.iter().find(|source| &*source.name == name).ok_or_else(|| {
-        Fatal::config(format!(
-            "no source is named `{name}`; {}",
-            suggest(name, sources.iter().map(|source| source.name.as_str()))
-        ))
-    })?;
+    let (topic, entry) =
+        plan.sample_entry(args.source.as_deref(), args.topic.as_deref().map(Name::new)).map_err(|why| {
+            Fatal::config(if args.topic.is_none() && plan.has_patterns() {
+                format!("{why} (see --topic)")
+            } else {
+                why
+            })
+        })?;
+    let Kind::Source(source) = &plan.nodes[entry].kind else { unreachable!("a sample enters at a source") };
+    if args.base64 && matches!(source.decoding.value, Encoding::Registry(_)) {
+        let why = "--base64 needs a source with a `schema`, since a preview asks no registry; give the events as JSON";
+        return Err(Fatal::config(why).into());
+    }
     let unreadable = |error| Fatal::config(format!("cannot read {}: {error}", args.input.display()));
     let input: Box<dyn BufRead> = match args.input.to_str() {
         Some("-") => Box::new(std::io::stdin().lock()),
@@ -66,8 +77,15 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         eprintln!("note: the events have no Kafka key; name the field that gives it with --key");
     }
     let setup = offline::setup(&plan, &offline_pulse(&plan), |_| None).map_err(Fatal::config)?;
-    match (Preview { setup, source, key: args.key.as_ref(), now: status::wall_now() })
-        .run(input, std::io::stdout())
+    match (Preview {
+        setup,
+        source,
+        topic,
+        is_base64: args.base64,
+        key: args.key.as_ref(),
+        now: status::wall_now(),
+    })
+    .run(input, std::io::stdout())
     {
         Ok(warnings) => warnings.iter().for_each(|warning| eprintln!("warning: {warning}")),
         Err(Failure::Input(error)) => return Err(unreadable(error).into()),

@@ -1,88 +1,59 @@
-//! Kafka Connect's JSON wrapper, `{schema, payload}`, and the logical types that its schema names.
+//! Kafka Connect's JSON wrapper, `{schema, payload}`, and the logical types that its schema or the config names.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use bigdecimal::BigDecimal;
-use bigdecimal::num_bigint::BigInt;
-use jiff::Timestamp;
-use jiff::tz::Offset;
-
-use super::Decoded;
+use crate::config::spec::Types;
 use crate::model::json::{Doc, Kind, Value};
+use crate::schema::logical::{CONNECT_DECIMAL, Logical, Time, VARIABLE_DECIMAL};
 
-/// Bounds on a decimal, far beyond those of any database, so that a small record stays small.
-const MAX_SCALE: u64 = 1_000;
-const MAX_DECIMAL_BYTES: usize = 1_000;
-
-const SECOND: i128 = 1_000_000_000;
-const MILLISECOND: i128 = 1_000_000;
-const MICROSECOND: i128 = 1_000;
-
-/// A whole number of units since 1970 or since midnight, each of this many nanoseconds.
-enum Logical {
-    Decimal,
-    Date,
-    TimeOfDay(i128),
-    Timestamp(i128),
-}
-
-fn logical(schema: Value) -> Option<Logical> {
-    Some(match schema.get(b"name")?.raw() {
-        b"org.apache.kafka.connect.data.Decimal" => Logical::Decimal,
-        b"org.apache.kafka.connect.data.Date" | b"io.debezium.time.Date" => Logical::Date,
-        b"org.apache.kafka.connect.data.Time" | b"io.debezium.time.Time" => Logical::TimeOfDay(MILLISECOND),
-        b"io.debezium.time.MicroTime" => Logical::TimeOfDay(MICROSECOND),
-        b"io.debezium.time.NanoTime" => Logical::TimeOfDay(1),
-        b"org.apache.kafka.connect.data.Timestamp" | b"io.debezium.time.Timestamp" => {
-            Logical::Timestamp(MILLISECOND)
+fn logical(schema: Value) -> Result<Option<Logical>, String> {
+    let Some(name) = schema.get(b"name").and_then(|name| str::from_utf8(name.raw()).ok()) else {
+        return Ok(None);
+    };
+    Ok(match name {
+        CONNECT_DECIMAL => {
+            let scale = schema.get(b"parameters").and_then(|parameters| parameters.get(b"scale"));
+            let scale = scale.and_then(|scale| str::from_utf8(scale.raw()).ok()?.parse().ok());
+            Some(Logical::Decimal(scale.ok_or("its decimal has no usable scale")?))
         }
-        b"io.debezium.time.MicroTimestamp" => Logical::Timestamp(MICROSECOND),
-        b"io.debezium.time.NanoTimestamp" => Logical::Timestamp(1),
-        _ => return None,
+        VARIABLE_DECIMAL => Some(Logical::VariableDecimal),
+        other => Time::of_connect(other).map(Logical::Time),
     })
 }
 
 /// Replaces the wrapper with its payload. A record that has no wrapper stays as it is.
-pub fn unwrap(doc: &mut Doc) -> Result<Decoded, String> {
+/// Gives `false` for a wrapper around nothing, which stands for a null value.
+pub fn unwrap(doc: &mut Doc, spare: &mut Doc) -> Result<bool, String> {
     let (Some(schema), Some(payload)) = (doc.root().get(b"schema"), doc.root().get(b"payload")) else {
-        return Ok(Decoded::Record);
+        return Ok(true);
     };
     if payload.is_null() {
-        return Ok(Decoded::Tombstone);
+        return Ok(false);
     }
-    let mut unwrapped = Doc::default();
-    copy(payload, Some(schema), &mut unwrapped)?;
-    *doc = unwrapped;
-    Ok(Decoded::Record)
+    spare.clear();
+    copy(payload, Some(schema), spare)?;
+    std::mem::swap(doc, spare);
+    Ok(true)
 }
 
 fn copy(value: Value, schema: Option<Value>, out: &mut Doc) -> Result<(), String> {
-    let Some(schema) = schema else {
+    let Some(schema) = schema.filter(|_| !value.is_null()) else {
         out.value(value);
         return Ok(());
     };
-    match (value.kind(), logical(schema), value.integer()) {
-        (Kind::List, ..) => {
+    match (value.kind(), logical(schema)?) {
+        (_, Some(logical)) => logical.put(value, out)?,
+        (Kind::List, None) => {
             let list = out.begin_list();
             value.items().try_for_each(|item| copy(item, schema.get(b"items"), out))?;
             out.end(list);
         }
-        (Kind::Map, ..) => copy_map(value, schema, out)?,
-        (Kind::Plain | Kind::Escaped, Some(Logical::Decimal), _) => decimal(value, schema, out)?,
-        (_, Some(Logical::Date), Some(days)) => {
-            let date = Offset::UTC.to_datetime(instant(days, 86_400 * SECOND)?).date();
-            out.string(date.to_string().as_bytes());
-        }
-        (_, Some(Logical::TimeOfDay(unit)), Some(count)) => {
-            let time = Offset::UTC.to_datetime(instant(count, unit)?).time();
-            out.string(time.to_string().as_bytes());
-        }
-        (_, Some(Logical::Timestamp(unit)), Some(count)) => {
-            out.string(instant(count, unit)?.to_string().as_bytes())
-        }
-        _ => out.value(value),
+        (Kind::Map, None) => copy_map(value, schema, out)?,
+        (_, None) => out.value(value),
     }
     Ok(())
+}
+
+fn in_field(key: Value, why: &str) -> String {
+    format!("the field `{:.60}`: {why}", String::from_utf8_lossy(key.raw()))
 }
 
 /// A struct has a schema for each field, and a map one for all of its values.
@@ -94,29 +65,38 @@ fn copy_map(value: Value, schema: Value, out: &mut Doc) -> Result<(), String> {
     for (key, item) in value.pairs() {
         out.copy_key(key);
         copy(item, fields.get(key.raw()).copied().or(schema.get(b"values")), out)
-            .map_err(|why| format!("the field `{:.60}`: {why}", String::from_utf8_lossy(key.raw())))?;
+            .map_err(|why| in_field(key, &why))?;
     }
     out.end(map);
     Ok(())
 }
 
-fn instant(count: i64, unit: i128) -> Result<Timestamp, String> {
-    let nanos = i128::from(count) * unit;
-    let range = Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond();
-    let instant = range.contains(&nanos).then(|| Timestamp::from_nanosecond(nanos).ok()).flatten();
-    instant.ok_or_else(|| format!("{count} is not a time before the year 10000"))
+/// Makes the top-level fields that `types` names readable.
+pub fn apply_types(types: &Types, doc: &mut Doc, spare: &mut Doc) -> Result<(), String> {
+    if doc.root().kind() != Kind::Map {
+        return Ok(());
+    }
+    spare.clear();
+    let map = spare.begin_map();
+    for (key, value) in doc.root().pairs() {
+        spare.copy_key(key);
+        let name = key.string().unwrap_or_default();
+        match types.get(&*String::from_utf8_lossy(&name)) {
+            Some(logical) => put_each(*logical, value, spare).map_err(|why| in_field(key, &why))?,
+            None => spare.value(value),
+        }
+    }
+    spare.end(map);
+    std::mem::swap(doc, spare);
+    Ok(())
 }
 
-/// The value is the base64 of a signed whole number, and the schema says where its point goes.
-fn decimal(value: Value, schema: Value, out: &mut Doc) -> Result<(), String> {
-    let scale = schema.get(b"parameters").and_then(|parameters| parameters.get(b"scale"));
-    let scale = scale.and_then(|scale| str::from_utf8(scale.raw()).ok()?.parse::<i64>().ok());
-    let scale =
-        scale.filter(|scale| scale.unsigned_abs() <= MAX_SCALE).ok_or("its decimal has no usable scale")?;
-    let bytes = STANDARD.decode(value.string().unwrap_or_default()).ok();
-    let bytes =
-        bytes.filter(|bytes| bytes.len() <= MAX_DECIMAL_BYTES).ok_or("it is not a decimal in base64")?;
-    let digits = BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), scale).with_scale(scale.max(0));
-    out.value(Doc::parsed(digits.to_plain_string().as_bytes()).map_err(|error| error.to_string())?.root());
+fn put_each(logical: Logical, value: Value, out: &mut Doc) -> Result<(), String> {
+    if value.kind() != Kind::List {
+        return logical.put(value, out);
+    }
+    let list = out.begin_list();
+    value.items().try_for_each(|item| put_each(logical, item, out))?;
+    out.end(list);
     Ok(())
 }

@@ -1,148 +1,220 @@
 //! Turns the bytes of a Kafka record into documents. Sources and topic tables both decode here.
 
+mod binary;
 mod connect;
+mod debezium;
 pub mod event_time;
 mod json;
+mod schemas;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+pub use schemas::Schemas;
 
-use crate::config::spec::{Envelope, Format, Framing, Source};
+use crate::config::plan::{Decoding, Encoding};
+use crate::config::spec::{Envelope, Framing};
+use crate::model::change::Change;
 use crate::model::json::{Doc, Kind};
 use crate::model::units::show_size;
+use crate::model::{Key, WallTime};
+use crate::schema::{SchemaId, unframe};
 
-/// The number by which a value names the schema that it was written with.
-pub type SchemaId = u32;
-pub type Schema = Arc<[u8]>;
-/// The schemas that have been fetched.
-pub type Schemas = BTreeMap<SchemaId, Schema>;
+const NOT_FRAMED: &str = "the value does not start with the five bytes that `framing: confluent` expects";
 
-/// A value without its framing, and the schema that it needs.
-pub struct Body<'a> {
-    pub bytes: &'a [u8],
-    pub schema: Option<Schema>,
+/// What a value turned out to be.
+pub enum Decoded {
+    Record,
+    /// An envelope around nothing, which stands for a null value.
+    Tombstone,
+    /// The record is a row, to which this happened.
+    Change(Change),
+    Truncate {
+        table: Vec<u8>,
+    },
+    /// A connector's own message, which is about no row.
+    Heartbeat,
 }
 
-/// Why a value has no body to decode.
-pub enum Unopened {
-    /// Not yet: fetch this schema, and offer the value again.
+pub enum Undecoded {
+    /// Not yet: fetch this schema, and offer the record again.
     Lacks(SchemaId),
     Bad(String),
 }
 
-impl From<String> for Unopened {
+impl From<String> for Undecoded {
     fn from(why: String) -> Self {
         Self::Bad(why)
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Decoder {
-    format: Format,
-    framing: Framing,
-    envelope: Envelope,
-    max_bytes: usize,
+impl From<&str> for Undecoded {
+    fn from(why: &str) -> Self {
+        Self::Bad(why.into())
+    }
 }
 
-impl Decoder {
-    /// For the rows of a topic table, whose size the table itself limits.
-    pub const TABLE: Self = Self {
-        format: Format::Json,
-        framing: Framing::None,
-        envelope: Envelope::None,
-        max_bytes: usize::MAX,
-    };
+/// Reusing these reuses their memory.
+#[derive(Default)]
+pub struct Buffers {
+    /// What was last decoded.
+    pub doc: Doc,
+    spare: Doc,
+}
 
+#[derive(Clone, Copy)]
+pub struct Decoder<'a> {
+    pub decoding: &'a Decoding,
+    pub schemas: &'a Schemas,
+    pub now: WallTime,
+}
+
+impl Decoder<'_> {
+    /// The key as `@key` gives it: a decoded one is its JSON, or its text if it is a string.
     #[inline]
-    pub fn of(source: &Source) -> Self {
-        Self {
-            format: source.format,
-            framing: source.framing,
-            envelope: source.envelope,
-            max_bytes: source.max_record.0,
+    pub fn key(&self, key: Option<&[u8]>, buffers: &mut Buffers) -> Result<Option<Key>, Undecoded> {
+        match key {
+            Some(key) if !matches!(self.decoding.key, Encoding::Text) => self.decoded_key(key, buffers),
+            _ => Ok(key.map(Key::from_slice)),
         }
     }
 
-    /// Checks a value's size, takes its framing off, and finds its schema.
-    #[inline]
-    pub fn open<'a>(self, value: &'a [u8], schemas: &Schemas) -> Result<Body<'a>, Unopened> {
-        let bytes = self.unframed(value)?;
-        let schema = self.schema_id(value).map(|id| schemas.get(&id).cloned().ok_or(Unopened::Lacks(id)));
-        Ok(Body { bytes, schema: schema.transpose()? })
+    fn decoded_key(&self, key: &[u8], buffers: &mut Buffers) -> Result<Option<Key>, Undecoded> {
+        let Decoding { key: encoding, is_key_assumed, framing, envelope, types, .. } = self.decoding;
+        let Buffers { doc, spare } = buffers;
+        let framed = unframe(key).map(|(_, rest)| rest);
+        // Keys and values have a converter each, and many connectors write only their values as Avro.
+        let encoding = if *is_key_assumed && framed.is_none() { &Encoding::Json } else { encoding };
+        let is_json = matches!(encoding, Encoding::Json);
+        let bytes = framed.filter(|_| is_json && *framing == Framing::Confluent).unwrap_or(key);
+        let in_key = |why| Undecoded::Bad(format!("the key: {why}"));
+        match self.read(encoding, "key_", bytes, doc) {
+            Ok(()) => {}
+            Err(Undecoded::Bad(_)) if *is_key_assumed && is_json => return Ok(Some(Key::from_slice(key))),
+            Err(Undecoded::Bad(why)) => return Err(in_key(why)),
+            Err(lacks) => return Err(lacks),
+        }
+        let may_be_wrapped = is_json && matches!(envelope, Envelope::Connect | Envelope::Debezium);
+        if may_be_wrapped && !connect::unwrap(doc, spare).map_err(in_key)? || doc.root().is_null() {
+            return Ok(None);
+        }
+        if !types.is_empty() {
+            connect::apply_types(types, doc, spare).map_err(in_key)?;
+        }
+        Ok(Some(Key::from_slice(&doc.root().string().unwrap_or(doc.root().raw().into()))))
     }
 
-    /// The schema that a value names, in a format that cannot be read without it.
+    /// Checks a value's size, and takes off a prefix whose id is of no use.
     #[inline]
-    fn schema_id(self, value: &[u8]) -> Option<SchemaId> {
-        let needs_schema = match self.format {
-            Format::Json | Format::JsonLines | Format::Text | Format::Bytes => false,
-            #[cfg(test)]
-            Format::Labelled => true,
-        };
-        match (needs_schema, value) {
-            (true, [0, id @ ..]) => id.first_chunk().copied().map(SchemaId::from_be_bytes),
-            _ => None,
+    pub fn body<'b>(&self, value: &'b [u8]) -> Result<&'b [u8], String> {
+        let Decoding { max_bytes, framing, value: encoding, .. } = self.decoding;
+        if value.len() > *max_bytes {
+            return Err(format!("the value is larger than max_record ({})", show_size(*max_bytes)));
         }
-    }
-
-    #[inline]
-    fn unframed(self, value: &[u8]) -> Result<&[u8], String> {
-        if value.len() > self.max_bytes {
-            return Err(format!("the value is larger than max_record ({})", show_size(self.max_bytes)));
+        if *framing == Framing::None || encoding.language().is_some() {
+            return Ok(value);
         }
-        match (self.framing, value) {
-            (Framing::None, _) => Ok(value),
-            (Framing::Confluent, [0, _, _, _, _, rest @ ..]) => Ok(rest),
-            (Framing::Confluent, _) => {
-                Err("the value does not start with the five bytes that `framing: confluent` expects".into())
-            }
-        }
+        unframe(value).map(|(_, rest)| rest).ok_or_else(|| NOT_FRAMED.into())
     }
 
     /// The lines of a body that holds one document on each.
-    pub fn lines(self, body: &[u8]) -> Option<impl Iterator<Item = &[u8]> + Clone> {
+    pub fn lines<'b>(&self, body: &'b [u8]) -> Option<impl Iterator<Item = &'b [u8]> + Clone + use<'b>> {
         let lines = body.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-        (self.format == Format::JsonLines).then_some(lines)
+        matches!(self.decoding.value, Encoding::JsonLines).then_some(lines)
     }
 
-    /// Reads a body, or one of its lines, into `doc`.
+    /// Reads a body, or one of its lines. `key` is what [`Self::key`] gave.
     #[inline]
-    pub fn decode(self, body: &Body, doc: &mut Doc) -> Result<Decoded, String> {
-        match self.format {
-            Format::Json | Format::JsonLines => json::decode(body.bytes, doc)?,
-            #[cfg(test)]
-            Format::Labelled => {
-                doc.wrap(&String::from_utf8_lossy(body.schema.as_deref().unwrap_or_default()), body.bytes)
+    pub fn decode(
+        &self,
+        body: &[u8],
+        key: Option<&[u8]>,
+        buffers: &mut Buffers,
+    ) -> Result<Decoded, Undecoded> {
+        self.read(&self.decoding.value, "", body, &mut buffers.doc)?;
+        if self.decoding.envelope == Envelope::None && self.decoding.types.is_empty() {
+            return Ok(Decoded::Record);
+        }
+        Ok(self.unwrap(key, buffers)?)
+    }
+
+    #[inline]
+    fn read(&self, encoding: &Encoding, prefix: &str, bytes: &[u8], doc: &mut Doc) -> Result<(), Undecoded> {
+        match encoding {
+            Encoding::Json | Encoding::JsonLines => json::decode(bytes, prefix, doc)?,
+            Encoding::Registry(language) => self.read_by_id(*language, prefix, bytes, doc)?,
+            Encoding::File(language, record_type) => {
+                self.read_by_file((*language, record_type), prefix, bytes, doc)?
             }
-            Format::Text => {
-                let text = str::from_utf8(body.bytes)
+            Encoding::Text => {
+                let text = str::from_utf8(bytes)
                     .map_err(|error| format!("not text: {error}; set `format: bytes`"))?;
                 doc.wrap("value", text.trim_start_matches('\u{feff}').as_bytes());
             }
-            Format::Bytes => doc.wrap("value", body.bytes),
+            Encoding::Bytes => doc.wrap("value", bytes),
+            Encoding::Integer(width) => {
+                if bytes.len() != *width {
+                    return Err(
+                        format!("it has {} bytes, where `key_format` expects {width}", bytes.len()).into()
+                    );
+                }
+                let sign = if bytes[0] >= 0x80 { -1 } else { 0 };
+                doc.clear();
+                doc.integer(bytes.iter().fold(sign, |number: i64, byte| number << 8 | i64::from(*byte)));
+            }
         }
-        match self.envelope {
-            Envelope::None => Ok(Decoded::Record),
-            Envelope::JsonString => json::unwrap_string(doc).map(|()| Decoded::Record),
-            Envelope::Connect => connect::unwrap(doc),
-        }
+        Ok(())
     }
 
-    /// Reads a tombstone's key as the record of its deletion.
-    pub fn decode_key(self, key: &[u8], doc: &mut Doc) {
-        let is_json = doc.parse(self.unframed(key).unwrap_or(key)).is_ok();
-        if is_json && self.envelope == Envelope::Connect {
+    fn unwrap(&self, key: Option<&[u8]>, Buffers { doc, spare }: &mut Buffers) -> Result<Decoded, String> {
+        let Decoding { envelope, value, placeholder, types, .. } = self.decoding;
+        let may_be_wrapped =
+            matches!(envelope, Envelope::Connect | Envelope::Debezium) && value.language().is_none();
+        if may_be_wrapped && !connect::unwrap(doc, spare)? {
+            return Ok(Decoded::Tombstone);
+        }
+        let decoded = match envelope {
+            Envelope::None | Envelope::Connect => Decoded::Record,
+            Envelope::JsonString => json::unwrap_string(doc).map(|()| Decoded::Record)?,
+            Envelope::Debezium if doc.root().is_null() => Decoded::Tombstone,
+            Envelope::Debezium => debezium::unwrap(doc, spare, key, placeholder)?,
+        };
+        if !types.is_empty() && matches!(decoded, Decoded::Record | Decoded::Change(_)) {
+            connect::apply_types(types, doc, spare)?;
+        }
+        Ok(decoded)
+    }
+
+    /// Makes the record of a tombstone's deletion. `key` is what [`Self::key`] gave.
+    pub fn deletion(&self, key: &[u8], Buffers { doc, spare }: &mut Buffers) {
+        let is_framed = self.decoding.framing == Framing::Confluent;
+        let is_json = doc.parse(unframe(key).filter(|_| is_framed).map_or(key, |(_, rest)| rest)).is_ok();
+        if is_json && self.decoding.envelope == Envelope::Connect {
             // A key that is not wrapped, or cannot be unwrapped, stands as it is.
-            let _ = connect::unwrap(doc);
+            let _ = connect::unwrap(doc, spare);
         }
         if !is_json || doc.root().kind() != Kind::Map {
             doc.wrap("key", key);
         }
     }
-}
 
-pub enum Decoded {
-    Record,
-    /// An envelope around nothing, which stands for a null value.
-    Tombstone,
+    /// A record as a person would want to read it.
+    pub fn describe(&self, key: Option<&[u8]>, value: &[u8]) -> Result<String, Undecoded> {
+        let buffers = &mut Buffers::default();
+        let (key, body) = (self.key(key, buffers)?, self.body(value)?);
+        let body = self.lines(body).and_then(|mut lines| lines.next()).unwrap_or(body);
+        let decoded = self.decode(body, key.as_deref(), buffers)?;
+        let record = String::from_utf8_lossy(buffers.doc.text());
+        Ok(match decoded {
+            Decoded::Record => record.into(),
+            Decoded::Change(change) => format!("{} {record}", change.op.name()),
+            Decoded::Tombstone => "a tombstone".into(),
+            Decoded::Truncate { table } => format!("a truncate of {}", String::from_utf8_lossy(&table)),
+            Decoded::Heartbeat => format!("a heartbeat: {record}"),
+        })
+    }
+
+    /// A binary value as JSON, with its envelope.
+    pub fn as_json(&self, value: &[u8]) -> Result<String, Undecoded> {
+        let mut doc = Doc::default();
+        self.read(&self.decoding.value, "", value, &mut doc)?;
+        Ok(String::from_utf8_lossy(doc.text()).into())
+    }
 }

@@ -15,7 +15,7 @@ pub use check::{Checkers, ScriptFault};
 pub use plan::Plan;
 pub use spec::{redis_url, scalars};
 pub use text::layers::Layers;
-pub use text::{Problems, read_text, suggest};
+pub use text::{Problems, read_text};
 
 use spec::SPECIAL_KEYS;
 use text::{Report, layers, mask, typed, variables};

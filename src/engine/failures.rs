@@ -13,8 +13,8 @@ use crate::model::{Name, Origin, TaskId};
 /// Why a task must not go on by itself.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stop {
-    /// `on_error: exit`. The batch holds part of this record's effects, and must be dropped.
-    Error { stage: Name, origin: Origin, error: String },
+    /// The `setting` says `exit`. The batch holds part of this record's effects, and must be dropped.
+    Error { stage: Name, origin: Origin, error: String, setting: &'static str },
     /// `on_error: exit`, for an output that its target rejected. The batch is whole.
     Rejected { stage: Name, origin: Origin, error: String },
     /// `dead_letters.max_consecutive`. The batch is whole.
@@ -54,6 +54,13 @@ impl Failures {
         self.stop = Some(Stop::Unreadable(why));
     }
 
+    /// The process ends at the first failure, though records that were being looked up go on.
+    pub fn stop_at(&mut self, stage: Name, origin: Origin, error: String, setting: &'static str) {
+        if !matches!(self.stop, Some(Stop::Error { .. })) {
+            self.stop = Some(Stop::Error { stage, origin, error, setting });
+        }
+    }
+
     pub fn go_on_through_streaks(&mut self) {
         self.stops_at_streaks = false;
     }
@@ -77,11 +84,7 @@ impl Failures {
         let node = &plan.nodes[id];
         match node.on_error {
             OnError::Skip => counts.drop(Dropped::Skipped),
-            // The process ends at the first failure, though records that were being looked up go on.
-            OnError::Exit if matches!(self.stop, Some(Stop::Error { .. })) => {}
-            OnError::Exit => {
-                self.stop = Some(Stop::Error { stage: node.name, origin: failed().origin, error })
-            }
+            OnError::Exit => self.stop_at(node.name, failed().origin, error, "on_error"),
             OnError::DeadLetter => {
                 counts.dead += 1;
                 self.streaks[id].failed += usize::from(!is_key_full);

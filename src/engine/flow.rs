@@ -185,7 +185,7 @@ impl Flow {
         let done = match &node.kind {
             Kind::Sink(plan) => {
                 let author = self.batch.effects.author(node.name, record.meta.origin);
-                sink::render(plan, record, author, &mut self.batch.effects.parts[*part].writes, counts)
+                sink::render(setup, plan, record, author, &mut self.batch.effects.parts[*part].writes, counts)
             }
             Kind::Window(_) if record.meta.deletion => return counts.drop(Dropped::Deletion),
             Kind::Window(_) => return self.run_window(setup, id, from, record),

@@ -15,7 +15,39 @@ enum Topic {
     Rekeyed(Receiver),
 }
 
+/// What the change events that have been read mean for the next.
+#[derive(Default)]
+pub struct RecentChanges {
+    /// The offset of the last that was sent on since the restore, and whether it was a delete.
+    last: Option<(i64, bool)>,
+    /// Whether the keys of the truncate that comes next have been deleted.
+    is_cleared: bool,
+}
+
+impl RecentChanges {
+    pub fn note(&mut self, offset: i64, is_delete: bool) {
+        self.last = self.last.max(Some((offset, is_delete)));
+    }
+
+    /// Debezium writes a tombstone right after its delete, which may have come before the restore.
+    pub fn follows_a_delete(&self, offset: i64, position: NextOffset) -> bool {
+        match self.last {
+            Some(last) => last == (offset - 1, true),
+            None => offset == position.0 && offset > 0,
+        }
+    }
+
+    pub fn set_cleared(&mut self) {
+        self.is_cleared = true;
+    }
+
+    pub fn take_cleared(&mut self) -> bool {
+        std::mem::take(&mut self.is_cleared)
+    }
+}
+
 pub struct Input {
+    pub changes: RecentChanges,
     topic: Topic,
     entry: NodeId,
     position: NextOffset,
@@ -28,7 +60,8 @@ impl Input {
             Some(source) => Topic::Source(PartitionClock::new(source, now)),
             None => Topic::Rekeyed(Receiver::default()),
         };
-        Self { topic, entry, position: NextOffset::default(), needs_watermark: plan.needs_watermark(entry) }
+        let (changes, position) = (RecentChanges::default(), NextOffset::default());
+        Self { changes, topic, entry, position, needs_watermark: plan.needs_watermark(entry) }
     }
 
     /// The node at which its records start.
@@ -104,11 +137,8 @@ impl Input {
 
     pub fn expect_senders(&mut self, plan: &Plan, partitions: &Partitions, now: WallTime) {
         let Topic::Rekeyed(receiver) = &mut self.topic else { return };
-        for topic in plan.sender_topics(self.entry) {
-            if let Some(count) = partitions.get(&topic) {
-                receiver.expect(TaskId::all(topic, *count as usize), now);
-            }
-        }
+        let tasks = |topic| TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize));
+        receiver.expect_only(plan.sender_topics(self.entry, partitions).into_iter().flat_map(tasks), now);
     }
 
     pub fn slowest_sender(&self) -> Option<(TaskId, WallTime)> {

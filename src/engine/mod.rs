@@ -27,6 +27,7 @@ mod sink;
 mod source;
 mod stage;
 mod stages;
+mod truncate;
 mod warnings;
 mod watermark;
 mod window;
@@ -38,21 +39,23 @@ use std::sync::Arc;
 pub use batch::{Batch, Load};
 pub use failures::Stop;
 pub use firing::Firing;
-pub use setup::Setup;
+pub use setup::{Setup, Subjects};
+pub use source::Lack;
 pub use window::window_start;
 
-pub use crate::codec::{Schema, SchemaId};
+use crate::codec::Buffers;
 
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId, UnknownTopic};
 use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
 use crate::model::counts::{Counts, Held};
 use crate::model::dead_letter::{DeadLetter, Extent};
-use crate::model::json::Doc;
+
 use crate::model::lookup::{Found, Query};
 use crate::model::outbox::Tag;
 use crate::model::record::Fetched;
 use crate::model::{EventTime, Name, NextOffset, TaskId, WallTime, wire};
+use crate::schema::{Registered, SchemaId};
 use dequeue::Dequeuer;
 use due::Scheduler;
 use flow::Flow;
@@ -78,8 +81,8 @@ pub struct Engine {
     scheduler: Scheduler,
     dequeuer: Dequeuer,
     last_cut: LastCut,
-    /// The buffer that the input's records are decoded into.
-    decoded: Doc,
+    /// What the input's records are decoded into.
+    decoded: Buffers,
 }
 
 /// Making an engine, and putting its stored state back.
@@ -100,7 +103,7 @@ impl Engine {
             scheduler: Scheduler::default(),
             dequeuer: Dequeuer::default(),
             last_cut: LastCut::default(),
-            decoded: Doc::default(),
+            decoded: Buffers::default(),
             setup,
         })
     }
@@ -168,8 +171,7 @@ impl Engine {
     }
 
     /// Takes the next record of the task's partition. Call it only when [`Self::work`] is idle.
-    /// An error names the schema that is needed first, and the record must then be offered again.
-    pub fn accept(&mut self, fetched: &Fetched) -> Result<(), SchemaId> {
+    pub fn accept(&mut self, fetched: &Fetched) -> Result<(), Lack> {
         let Self { setup, input, flow, decoded, .. } = self;
         flow.begin_step();
         if !receive::open(setup, input, flow, fetched) {
@@ -182,16 +184,30 @@ impl Engine {
 
     /// Runs the dead letter, and removes its stream entry `id` in the same commit. If it fails again,
     /// it becomes a new one. Call it only when [`Self::work`] is idle.
-    /// An error names the schema that is needed first, and nothing has been done.
-    pub fn replay(&mut self, id: &str, letter: &DeadLetter) -> Result<(), SchemaId> {
+    pub fn replay(&mut self, id: &str, letter: &DeadLetter) -> Result<(), Lack> {
         self.flow.begin_step();
         replay::run(&self.setup, &mut self.input, &mut self.flow, letter)?;
         self.flow.batch.effects.replayed.push(id.into());
         Ok(())
     }
 
-    pub fn learn_schema(&mut self, id: SchemaId, schema: Schema) {
-        self.setup.learn_schema(id, schema);
+    pub fn learn_schema(&mut self, id: SchemaId, schema: Registered, now: WallTime) {
+        self.setup.schemas_mut().learn(id, schema, now.max(self.flow.now()));
+    }
+
+    /// For a replay, before which the registry may have been given what it lacked.
+    pub fn forget_missing_schemas(&mut self) {
+        self.setup.schemas_mut().forget_missing();
+    }
+
+    /// Deletes some of the keys that [`Lack::Keys`] has asked for.
+    pub fn delete_keys(&mut self, sink: NodeId, keys: &[bytes::Bytes]) {
+        truncate::delete_keys(&self.setup, &mut self.flow, sink, keys, self.input.position().0);
+    }
+
+    /// Lets the truncate pass, when it is offered again.
+    pub fn all_keys_deleted(&mut self) {
+        self.input.changes.set_cleared();
     }
 
     /// Whether the record carries only a sender's watermark, which can free state and never adds any.
@@ -240,7 +256,7 @@ impl Engine {
         let Self { setup, input, flow, scheduler, decoded, .. } = self;
         flow.phases.set_input_watermark(input.watermark());
         let has_stepped = scheduler.step(setup, flow)
-            || receive::step(setup, input, flow, decoded)
+            || receive::step(setup, input, flow, &mut decoded.doc)
             || scheduler.close_next(flow);
         if has_stepped { Work::Stepped } else { Work::Idle }
     }

@@ -189,7 +189,9 @@ impl Receiver {
         self.senders.entry(sender).or_insert(new)
     }
 
-    pub fn expect(&mut self, senders: impl Iterator<Item = TaskId>, now: WallTime) {
+    /// A sender whose topic has been deleted is waited for no longer.
+    pub fn expect_only(&mut self, senders: impl Iterator<Item = TaskId>, now: WallTime) {
+        self.senders.values_mut().for_each(|known| known.expected = false);
         senders.for_each(|sender| self.known(sender, now).expected = true);
     }
 

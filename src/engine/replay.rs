@@ -3,10 +3,10 @@
 use super::flow::Flow;
 use super::input::Input;
 use super::setup::Setup;
+use super::sink;
+use super::source::{self, Lack};
 use super::stage::State;
 use super::window::Fold;
-use super::{sink, source};
-use crate::codec::SchemaId;
 use crate::config::plan::{Kind, Node, NodeId};
 use crate::model::dead_letter::{DeadLetter, Failed, Resume};
 use crate::model::json::{Doc, Value};
@@ -16,8 +16,8 @@ use crate::model::{EventTime, Meta, Name};
 const NOTE: &str = "not replayed, since the pipeline no longer has this stage as it was: ";
 
 /// Runs the dead letter, or adds it to the batch again if it fits no stage here.
-/// An error names the schema that is needed first, and nothing has been done.
-pub fn run(setup: &Setup, input: &mut Input, flow: &mut Flow, letter: &DeadLetter) -> Result<(), SchemaId> {
+/// After an error, nothing has been done.
+pub fn run(setup: &Setup, input: &mut Input, flow: &mut Flow, letter: &DeadLetter) -> Result<(), Lack> {
     let plan = &setup.plan;
     let is_here =
         |id: &NodeId| plan.local_nodes(input.entry()).contains(id) || flow.stages.remote().contains(id);
@@ -40,7 +40,7 @@ fn resume(
     flow: &mut Flow,
     id: NodeId,
     letter: &DeadLetter,
-) -> Option<Result<(), SchemaId>> {
+) -> Option<Result<(), Lack>> {
     let node = &setup.plan.nodes[id];
     let mut doc = Doc::default();
     let is_json = doc.parse_stored(&letter.payload).is_ok();
@@ -53,7 +53,7 @@ fn resume(
                 value: (!tombstone).then_some(&letter.payload[..]),
                 headers: headers.clone(),
             };
-            return Some(source::read(setup, input, flow, &fetched, *extent, &mut Doc::default()));
+            return Some(source::read(setup, input, flow, &fetched, *extent, &mut Default::default()));
         }
         (Resume::Record { from, meta, has_stage_key }, _) if is_json => {
             let record = Record { doc: &doc, meta };

@@ -1,15 +1,20 @@
 //! What the engines on one thread share.
 
 use std::cell::{Ref, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::lookup::Cache;
 use super::script::Script;
-use crate::codec::{Schema, SchemaId, Schemas};
+use crate::codec::Schemas;
 use crate::config::Plan;
-use crate::config::plan::NodeId;
+use crate::config::plan::{KafkaOutput, NodeId, Subject};
 use crate::model::json::Doc;
+use crate::schema::RecordType;
+
+/// What each of a plan's subjects is written as.
+pub type Subjects = BTreeMap<Subject, RecordType>;
 
 const MAX_SPARE_DOCS: usize = 2_000;
 const MAX_SPARE_DOC_BYTES: usize = (1 << 20) / MAX_SPARE_DOCS;
@@ -20,6 +25,7 @@ pub struct Setup {
     scripts: Vec<Option<Box<dyn Script>>>,
     caches: Vec<RefCell<Cache>>,
     schemas: RefCell<Schemas>,
+    subjects: Subjects,
     /// The buffers of records that have waited for lookups, for the next to use.
     spare_docs: RefCell<Vec<Doc>>,
     /// Nanoseconds from any fixed moment, used only to say where time went.
@@ -27,13 +33,19 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(plan: Arc<Plan>, scripts: Vec<Option<Box<dyn Script>>>, stopwatch: fn() -> u64) -> Rc<Self> {
+    pub fn new(
+        plan: Arc<Plan>,
+        scripts: Vec<Option<Box<dyn Script>>>,
+        subjects: Subjects,
+        stopwatch: fn() -> u64,
+    ) -> Rc<Self> {
         let caches = plan.nodes.iter().map(|_| RefCell::default()).collect();
         Rc::new(Self {
             plan,
             scripts,
             caches,
             schemas: RefCell::default(),
+            subjects,
             spare_docs: RefCell::default(),
             stopwatch,
         })
@@ -54,8 +66,17 @@ impl Setup {
         self.schemas.borrow()
     }
 
-    pub(super) fn learn_schema(&self, id: SchemaId, schema: Schema) {
-        self.schemas.borrow_mut().insert(id, schema);
+    pub(super) fn schemas_mut(&self) -> RefMut<'_, Schemas> {
+        self.schemas.borrow_mut()
+    }
+
+    /// Gives `None` for what is written as text.
+    pub fn record_type<'a>(&'a self, output: &'a KafkaOutput) -> Option<&'a RecordType> {
+        match output {
+            KafkaOutput::Text => None,
+            KafkaOutput::File(record_type) => Some(record_type),
+            KafkaOutput::Subject(subject) => Some(&self.subjects[subject]),
+        }
     }
 
     /// Copies `doc` into a spare buffer, if there is one.

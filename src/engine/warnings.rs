@@ -20,6 +20,11 @@ impl Warnings {
         }
     }
 
+    /// For what must be told each time that it happens.
+    pub fn replace(&mut self, subject: Subject, text: String) {
+        self.pending.push((subject, text));
+    }
+
     pub fn take(&mut self) -> Vec<(Subject, String)> {
         std::mem::take(&mut self.pending)
     }

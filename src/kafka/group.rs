@@ -171,11 +171,24 @@ impl Kafka {
         self.health.trouble(message)
     }
 
-    pub fn join(&self, topics: &[Name]) -> Result<mpsc::Receiver<Rebalance>, String> {
+    /// The group is joined by the first [`Self::subscribe`].
+    pub fn rebalances(&self) -> mpsc::Receiver<Rebalance> {
         let (events, rebalances) = mpsc::channel(4);
         *self.consumer.context().events.lock() = Some(events);
-        let topics: Vec<_> = topics.iter().map(|topic| topic.as_str()).collect();
-        self.consumer.subscribe(&topics).map(|()| rebalances).map_err(|error| describe(&error))
+        rebalances
+    }
+
+    /// Replaces the topics that this member asks for. With none, it leaves the group.
+    pub async fn subscribe(&self, wait: &Wait, topics: Vec<Name>) -> Result<(), Trouble> {
+        let consumer = self.consumer.clone();
+        let subscribe = move |_| {
+            if topics.is_empty() {
+                consumer.unsubscribe();
+                return Ok(());
+            }
+            consumer.subscribe(&topics.iter().map(|topic| topic.as_str()).collect::<Vec<_>>())
+        };
+        self.health.blocking(wait, subscribe).await
     }
 
     /// Why the client has given up for good, as it does when another takes its `group.instance.id`.

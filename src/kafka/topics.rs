@@ -78,6 +78,21 @@ impl Kafka {
         })
     }
 
+    /// The topics that this user may see, and that `is_wanted` accepts.
+    pub async fn topic_names(
+        &self,
+        wait: &Wait,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Name>, Trouble> {
+        let consumer = self.consumer.clone();
+        let ask = move |timeout| {
+            let metadata = consumer.fetch_metadata(None, timeout)?;
+            Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+        };
+        let names: Vec<String> = self.health.blocking(wait, ask).await?;
+        Ok(names.iter().filter(|name| is_wanted(name)).map(|name| Name::new(name)).collect())
+    }
+
     /// Empty where the broker cannot tell, or may not tell this user.
     pub async fn topic_settings(&self, wait: &Wait, name: Name) -> Result<BTreeMap<String, String>, Trouble> {
         let consumer = self.consumer.clone();

@@ -22,11 +22,15 @@ pub enum Dropped {
     Deletion,
     /// Its windows began before the point that a reset went back to, and keep their results.
     BeforeReset,
+    /// A connector's own message, which is about no row.
+    Heartbeat,
+    /// `on_truncate: warn`
+    Truncate,
 }
 
 impl Dropped {
     /// In the order of the variants.
-    pub const REASONS: [&str; 8] = [
+    pub const REASONS: [&str; 10] = [
         "filtered",
         "tombstone",
         "skipped",
@@ -35,6 +39,8 @@ impl Dropped {
         "unread_output",
         "deletion",
         "before_reset",
+        "heartbeat",
+        "truncate",
     ];
 }
 

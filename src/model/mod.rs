@@ -1,12 +1,15 @@
 //! The vocabulary that every other module shares. Nothing here does I/O or reads a clock.
 
+pub mod change;
 pub mod checkpoint;
 pub mod commands;
 pub mod counts;
 pub mod dead_letter;
 pub mod effects;
 pub mod fetch;
+pub mod finding;
 pub mod json;
+pub mod key_scan;
 pub mod lookup;
 pub mod message;
 pub mod mistake;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::change;
 use super::json::{Doc, Value};
+use super::path::Path;
 use super::wire::{self, Put, Reader};
 use super::{EventTime, Name};
 
@@ -96,11 +98,22 @@ impl Headers {
         Self((!packed.is_empty()).then(|| packed.into()))
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     fn packed(&self) -> &[u8] {
         self.0.as_deref().unwrap_or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.with_hidden().filter(|(name, _)| !name.starts_with(&[0]))
+    }
+
+    /// With those in which a change event's facts travel.
+    #[inline]
+    pub(super) fn with_hidden(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut reader = Reader::new(self.packed());
         std::iter::from_fn(move || Some((reader.bytes().ok()?, reader.bytes().ok()?)))
     }
@@ -190,7 +203,17 @@ pub struct Record<'a> {
     pub meta: &'a Meta,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// A column that the database did not send, and that the value at `path` would have to hold.
+    #[inline]
+    pub fn lacks_column(self, path: &Path) -> Option<&'a [u8]> {
+        if self.meta.headers.is_empty() {
+            return None;
+        }
+        change::unavailable(&self.meta.headers).find(|column| {
+            path.top().is_none_or(|top| top.as_bytes() == *column) && self.doc.root().get(column).is_none()
+        })
+    }
     /// Appends one of the record's values. A key that is not UTF-8 is base64 inside JSON.
     #[inline]
     pub fn render(self, value: Value, out: &mut Vec<u8>) -> Result<(), String> {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::change;
+use super::json::{Doc, Value};
 use super::mistake::Mistake;
 use super::path::Path;
 use super::record::Record;
@@ -12,6 +14,9 @@ enum Part {
     Text(Box<str>),
     Field(Path),
     Key,
+    KeyField(Path),
+    Op,
+    Table,
     Topic,
     Partition,
     Offset,
@@ -23,6 +28,18 @@ enum Part {
 pub struct Template {
     parts: Vec<Part>,
     written: Box<str>,
+}
+
+const NO_CHANGE: &str = "only a change event has `@op` and `@table`; set `envelope: debezium` on the source";
+
+#[inline]
+fn check_available(record: Record, path: &Path) -> Result<(), String> {
+    record.lacks_column(path).map_or(Ok(()), |column| Err(change::describe_unavailable(column)))
+}
+
+fn parsed_key(record: Record) -> Result<Doc, String> {
+    let key = record.meta.key.as_ref().ok_or("the record's `@key` is null")?;
+    Doc::parsed(key).map_err(|_| "the record's `@key` has no fields; set `key_format` on the source".into())
 }
 
 impl Template {
@@ -44,7 +61,20 @@ impl Template {
                         Some(_) => format!("`{path}` {why}"),
                         None => format!("the record {why}"),
                     };
+                    check_available(record, path)?;
                     record.render(path.require(record.doc)?, out).map_err(describe)?;
+                }
+                Part::KeyField(path) => {
+                    let key = parsed_key(record)?;
+                    path.require(&key).map_err(|why| format!("in `@key`, {why}"))?.render(out)?;
+                }
+                Part::Op => out.extend_from_slice(change::op(&meta.headers).ok_or(NO_CHANGE)?),
+                Part::Table => {
+                    let table = change::table(&meta.headers).ok_or(NO_CHANGE)?;
+                    if table.is_empty() {
+                        return Err("the record has no `@table`, since its event names none".into());
+                    }
+                    out.extend_from_slice(table);
                 }
                 Part::Key => out.extend_from_slice(meta.key.as_ref().ok_or("the record's `@key` is null")?),
                 Part::Topic => out.extend_from_slice(meta.origin.task.topic.as_bytes()),
@@ -65,6 +95,52 @@ impl Template {
     pub fn rendered(&self, record: Record) -> Result<Vec<u8>, String> {
         let mut out = Vec::new();
         self.render(record, &mut out).map(|()| out)
+    }
+
+    /// Gives `None` unless the template is one field. That field keeps its type, and may be null.
+    pub fn only_value<'a>(&self, record: Record<'a>) -> Result<Option<Value<'a>>, String> {
+        let Some(path) = self.only_field() else { return Ok(None) };
+        check_available(record, path)?;
+        path.find(record.doc).map_or_else(|| path.require(record.doc), Ok).map(Some)
+    }
+
+    /// Whether it reads a column that the database did not send.
+    pub fn reads_unavailable(&self, record: Record) -> bool {
+        let is_lacking = |path: &Path| path.top().is_some() && record.lacks_column(path).is_some();
+        self.parts.iter().any(|part| matches!(part, Part::Field(path) if is_lacking(path)))
+    }
+
+    /// What all renderings for one table match, as Redis's `SCAN` takes it.
+    pub fn pattern(&self, topic: &str, table: &[u8]) -> Vec<u8> {
+        let mut pattern = Vec::new();
+        for part in &self.parts {
+            let literal = match part {
+                Part::Text(text) => text.as_bytes(),
+                Part::Topic => topic.as_bytes(),
+                Part::Table => table,
+                _ => {
+                    pattern.push(b'*');
+                    continue;
+                }
+            };
+            for byte in literal {
+                if b"*?[]\\".contains(byte) {
+                    pattern.push(b'\\');
+                }
+                pattern.push(*byte);
+            }
+        }
+        pattern
+    }
+
+    /// Whether its first part is the same for all of a table's records.
+    pub fn has_fixed_start(&self) -> bool {
+        matches!(self.parts.first(), Some(Part::Text(_) | Part::Topic | Part::Table))
+    }
+
+    /// Whether text follows the table or the topic, so that one table's keys can be told from another's.
+    pub fn tells_tables_apart(&self) -> bool {
+        self.parts.windows(2).any(|pair| matches!(pair, [Part::Topic | Part::Table, Part::Text(_)]))
     }
 
     /// The text, if there is no hole in it.
@@ -97,6 +173,9 @@ impl Template {
             Part::Text(text) => text.to_string(),
             Part::Field(path) => format!("{{{{{path}}}}}"),
             Part::Key => "{{@key}}".into(),
+            Part::KeyField(path) => format!("{{{{@key{path}}}}}"),
+            Part::Op => "{{@op}}".into(),
+            Part::Table => "{{@table}}".into(),
             Part::Topic => "{{@topic}}".into(),
             Part::Partition => "{{@partition}}".into(),
             Part::Offset => "{{@offset}}".into(),
@@ -123,15 +202,21 @@ fn hole(text: &str) -> Result<(Part, &str), Mistake> {
     if !text.starts_with('@') {
         return Ok((Part::Field(path), rest));
     }
+    let written = path.to_string();
+    if let Some(inside) = written.strip_prefix("key").filter(|inside| inside.starts_with(['.', '['])) {
+        return Ok((Part::KeyField(inside.parse()?), rest));
+    }
     let part = match path.dotted().as_str() {
         "key" => Part::Key,
+        "op" => Part::Op,
+        "table" => Part::Table,
         "topic" => Part::Topic,
         "partition" => Part::Partition,
         "offset" => Part::Offset,
         "time" => Part::Time,
         other => Part::Header(other.strip_prefix("headers.").map(Box::from).ok_or_else(|| {
             Mistake::new(format!(
-                "`@{path}` is none of @key, @topic, @partition, @offset, @time and @headers.NAME"
+                "`@{path}` is none of @key, @topic, @partition, @offset, @time, @op, @table and @headers.NAME"
             ))
             .hint(format!("for a field of that name write ['@{path}']"))
         })?),
@@ -168,7 +253,6 @@ impl fmt::Display for Template {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::json::Doc;
     use crate::model::{EventTime, Meta, TaskId};
     use crate::seeded;
     use proptest::prelude::*;

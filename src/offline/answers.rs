@@ -1,6 +1,6 @@
 //! Answers a task's needs from what a test gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -8,12 +8,24 @@ use crate::config::Plan;
 use crate::config::plan::{Kind, LookupPlan, Read};
 use crate::config::spec::scalars::Json;
 use crate::model::json::{self, Value};
+use crate::model::key_scan::KeyPage;
 use crate::model::lookup::{Found, Query};
+use crate::schema::Schema;
 use crate::task::{Answer, Need};
 
-pub fn answer(plan: &Plan, redis: &BTreeMap<String, Json>, need: Need) -> Result<Answer, String> {
+/// `written` has the keys that the run has written and not deleted.
+pub fn answer(plan: &Plan, redis: &BTreeMap<String, Json>, written: &BTreeSet<Bytes>, need: Need) -> Answer {
     match need {
-        Need::Schema(id) => Err(format!("a record needs the schema {id}, and there is no registry to ask")),
+        Need::Schema(Schema::STAND_IN_ID) => Answer::Schema(Schema::STAND_IN_ID, Ok(Schema::StandIn.into())),
+        Need::Schema(id) => {
+            Answer::Schema(id, Err("there is no registry to ask; give the record as JSON".into()))
+        }
+        Need::Keys(scan) => {
+            let given = redis.keys().map(|key| Bytes::from(key.clone()));
+            let known: BTreeSet<_> = given.chain(written.iter().cloned()).collect();
+            let keys = known.into_iter().filter(|key| matches(&scan.pattern, key)).collect();
+            Answer::Keys(KeyPage { keys, next: None })
+        }
         Need::Lookup(node, queries) => {
             let Kind::Lookup(lookup) = &plan.nodes[node].kind else {
                 unreachable!("only a lookup stage has queries")
@@ -21,8 +33,17 @@ pub fn answer(plan: &Plan, redis: &BTreeMap<String, Json>, need: Need) -> Result
             let find = |query| match lookup.kind {
                 LookupPlan::Redis { read, .. } => find_in_redis(redis, read, query),
             };
-            Ok(Answer::Lookup(node, queries.iter().map(find).collect()))
+            Answer::Lookup(node, queries.iter().map(find).collect())
         }
+    }
+}
+
+/// For the patterns that a template gives, which have only `*` and `\`.
+fn matches(pattern: &[u8], key: &[u8]) -> bool {
+    match pattern {
+        [] => key.is_empty(),
+        [b'*', rest @ ..] => (0..=key.len()).any(|skipped| matches(rest, &key[skipped..])),
+        [b'\\', byte, rest @ ..] | [byte, rest @ ..] => key.first() == Some(byte) && matches(rest, &key[1..]),
     }
 }
 

@@ -1,12 +1,15 @@
 //! Stands in for Kafka and Redis: runs every task of a pipeline, one step at a time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::answers;
+use bytes::Bytes;
+
+use super::answers::{self, rendered};
+use crate::config::plan::SinkPlan;
 use crate::config::spec::scalars::Json;
-use crate::config::spec::{Clock, Framing, Source};
+use crate::config::spec::{Clock, OnTruncate};
 use crate::engine::{Engine, Firing, Partitions, Setup};
 use crate::model::checkpoint::Progress;
 use crate::model::dead_letter::DeadLetter;
@@ -81,6 +84,8 @@ pub struct Driver<'a> {
     setup: Rc<Setup>,
     /// What lookups find.
     redis: &'a BTreeMap<String, Json>,
+    /// The keys that have been written and not deleted. They are kept only where a truncate may ask for them.
+    written: Option<BTreeSet<Bytes>>,
     /// Each after all that feed it.
     tasks: Vec<(Task, Log)>,
     pub now: WallTime,
@@ -90,12 +95,6 @@ pub struct Driver<'a> {
     /// By what each is about.
     pub warnings: BTreeMap<String, String>,
     pub on_commit: Option<OnCommit<'a>>,
-}
-
-/// JSON as it would arrive in the source's topic.
-pub fn framed(source: &Source, json: &[u8]) -> Vec<u8> {
-    let prefix: &[u8] = if source.framing == Framing::Confluent { &[0, 0, 0, 0, 1] } else { &[] };
-    [prefix, json].concat()
 }
 
 /// Nothing is ever waited for here, so the clock of deadlines stands still.
@@ -116,7 +115,9 @@ impl<'a> Driver<'a> {
         now: WallTime,
     ) -> Result<Self, String> {
         let mut tasks = Vec::new();
-        for topic in setup.plan.topics() {
+        let deletes =
+            setup.plan.spec.sources.iter().any(|source| source.on_truncate == Some(OnTruncate::Delete));
+        for (topic, _) in setup.plan.entries(partitions) {
             for id in TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize)) {
                 let engine =
                     Engine::new(setup.clone(), id, partitions, now).map_err(|unknown| unknown.to_string())?;
@@ -127,6 +128,7 @@ impl<'a> Driver<'a> {
             tasks,
             setup,
             redis,
+            written: deletes.then(BTreeSet::new),
             now,
             idle_at: now,
             effects: Vec::new(),
@@ -137,7 +139,7 @@ impl<'a> Driver<'a> {
 
     /// One partition for each source's first topic, and for each re-key topic.
     pub fn least_partitions(setup: &Setup) -> Partitions {
-        setup.plan.nodes.iter().filter_map(|node| Some((*node.topics().first()?, 1))).collect()
+        setup.plan.nodes.iter().filter_map(|node| Some((*node.named_topics().first()?, 1))).collect()
     }
 
     pub fn append(&mut self, to: TaskId, sent: Sent) {
@@ -220,15 +222,19 @@ impl<'a> Driver<'a> {
                     continue;
                 }
                 Action::Deliver(_) | Action::Check(_) => Input::Written(Ok(Delivery::default())),
-                Action::Ask(need) => Input::Answered(answers::answer(&self.setup.plan, self.redis, need)?),
+                Action::Ask(need) => {
+                    let none = BTreeSet::new();
+                    let written = self.written.as_ref().unwrap_or(&none);
+                    Input::Answered(answers::answer(&self.setup.plan, self.redis, written, need))
+                }
                 Action::ReadLetters { until, .. } => Input::Letters { until, page: Vec::new() },
                 Action::FindSlowest => Input::Slowest(None),
                 Action::Yield => continue,
                 // The task chose to sleep before it had the answers.
                 Action::Sleep(_) if std::mem::take(&mut has_answered) => continue,
                 Action::Sleep(_) => return Ok(()),
-                Action::End(Ending::Failed(Failure::Record { stage, origin, error })) => {
-                    return Err(format!("{error} (stage {stage}, {origin}). Exiting, as on_error says"));
+                Action::End(Ending::Failed(Failure::Record { stage, origin, error, setting })) => {
+                    return Err(format!("{error} (stage {stage}, {origin}). Exiting, as {setting} says"));
                 }
                 Action::End(other) => {
                     return Err(format!("a task ended for a reason that needs a server: {other:?}"));
@@ -256,6 +262,23 @@ impl<'a> Driver<'a> {
         self.show(batch.effects);
     }
 
+    /// Avro and Protobuf are shown as their readers would see them.
+    fn readable(&self, message: &Message) -> Message {
+        let (plan, mut message) = (&self.setup.plan, message.clone());
+        let Some(SinkPlan::Kafka(sink)) =
+            plan.find(&message.author.sink).and_then(|id| plan.nodes[id].sink())
+        else {
+            return message;
+        };
+        for (output, bytes) in [(&sink.key, &mut message.key), (&sink.value, &mut message.value)] {
+            if let Some((record_type, bytes)) = self.setup.record_type(output).zip(bytes.as_mut()) {
+                *bytes =
+                    record_type.read_back(bytes).map_or_else(String::into_bytes, |doc| rendered(doc.root()));
+            }
+        }
+        message
+    }
+
     /// Passes re-key records on, and adds all other effects to the list, in the order that they were made.
     fn show(&mut self, effects: Effects) {
         let mut shown: Vec<_> =
@@ -263,6 +286,11 @@ impl<'a> Driver<'a> {
         for part in effects.parts {
             match part.writes {
                 Writes::Redis(commands) => shown.extend(commands.before_coalescing().map(|command| {
+                    match (&mut self.written, command.words().next()) {
+                        (Some(written), Some(b"DEL")) => drop(written.remove(command.key())),
+                        (Some(written), _) => drop(written.insert(Bytes::copy_from_slice(command.key()))),
+                        (None, _) => {}
+                    }
                     let (author, words) = (command.author(), command.words().map(Vec::from).collect());
                     (author.order, Effect::Command { sink: author.sink, words })
                 })),
@@ -270,7 +298,7 @@ impl<'a> Driver<'a> {
                     shown.extend(
                         messages
                             .iter()
-                            .map(|message| (message.author.order, Effect::Message(message.clone()))),
+                            .map(|message| (message.author.order, Effect::Message(self.readable(message)))),
                     );
                 }
                 Writes::Rekey(messages) => {

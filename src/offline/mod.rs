@@ -4,6 +4,7 @@ mod answers;
 mod driver;
 mod expect;
 pub mod preview;
+mod sample;
 mod test;
 
 #[cfg(test)]
@@ -21,6 +22,7 @@ use crate::config::{Plan, table_file};
 use crate::engine::Setup;
 use crate::model::Name;
 use crate::model::table::{Rows, Tables};
+use crate::schema::RecordType;
 use crate::script::{self, Pulse};
 
 /// Makes fresh VMs. `given` has the rows of some tables; the others are read from their files, or empty.
@@ -38,7 +40,8 @@ pub fn setup(
         tables.insert(*name, Arc::new(rows.into()));
     }
     let scripts = script::start(plan, &tables, pulse).map_err(|error| error.to_string())?;
-    Ok(Setup::new(plan.clone(), scripts, || 0))
+    let subjects = plan.subjects().map(|(_, subject)| (subject.clone(), RecordType::stand_in())).collect();
+    Ok(Setup::new(plan.clone(), scripts, subjects, || 0))
 }
 
 /// Calls `give_up` from another thread if a script on this one cannot be interrupted.

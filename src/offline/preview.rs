@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
 use std::rc::Rc;
 
-use super::answers::rendered;
-use super::driver::{Driver, Effect, Sent, framed};
-use crate::config::spec::Source;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::driver::{Driver, Effect, Sent};
+use super::sample;
+use crate::config::plan::Source;
 use crate::engine::Setup;
 use crate::model::json::Doc;
 use crate::model::path::Path;
-use crate::model::{TaskId, WallTime};
+use crate::model::{Name, TaskId, WallTime};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -25,6 +28,9 @@ pub enum Failure {
 pub struct Preview<'a> {
     pub setup: Rc<Setup>,
     pub source: &'a Source,
+    pub topic: Name,
+    /// Whether each line is the base64 of a value's bytes.
+    pub is_base64: bool,
     /// The field that gives the Kafka key.
     pub key: Option<&'a Path>,
     pub now: WallTime,
@@ -35,17 +41,20 @@ impl Preview<'_> {
     pub fn run(self, mut input: impl BufRead, mut output: impl Write) -> Result<Vec<String>, Failure> {
         let refusal = match input.fill_buf().map_err(Failure::Input)? {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("it is UTF-16; save it as UTF-8"),
-            [b'[' | b'{', b'\n' | b'\r', ..] if self.source.format.is_json() => {
+            [b'[' | b'{', b'\n' | b'\r', ..] if self.source.spec.format.has_fields() => {
                 Some("its JSON spans lines; give one event a line, as `jq -c` writes them")
             }
+            [b'O', b'b', b'j', 1, ..] => Some(
+                "it is an Avro container file; give one event a line, as `avro-tools tojson` writes them",
+            ),
             _ => None,
         };
         refusal.map_or(Ok(()), |why| Err(Failure::Input(io::Error::other(why))))?;
-        let (nothing, task) =
-            (BTreeMap::new(), TaskId { topic: self.source.topic.as_slice()[0].0, partition: 0 });
+        let (nothing, task) = (BTreeMap::new(), TaskId { topic: self.topic, partition: 0 });
+        let mut partitions = Driver::least_partitions(&self.setup);
+        partitions.insert(self.topic, 1);
         let mut driver =
-            Driver::new(self.setup.clone(), &Driver::least_partitions(&self.setup), &nothing, self.now)
-                .map_err(Failure::Stopped)?;
+            Driver::new(self.setup.clone(), &partitions, &nothing, self.now).map_err(Failure::Stopped)?;
         let mut show = |driver: &mut Driver, ran: Result<(), String>| {
             driver
                 .effects
@@ -54,9 +63,11 @@ impl Preview<'_> {
                 .map_err(Failure::Output)?;
             ran.map_err(Failure::Stopped)
         };
-        while let Some(line) = self.read_line(&mut input).map_err(Failure::Input)? {
-            if !self.source.format.is_json() || !line.trim_ascii().is_empty() {
-                driver.append(task, self.sent(line));
+        for number in 1.. {
+            let Some(line) = self.read_line(&mut input).map_err(Failure::Input)? else { break };
+            if !self.source.spec.format.has_fields() || !line.trim_ascii().is_empty() {
+                let sent = self.sent(line).map_err(|why| io::Error::other(format!("line {number}: {why}")));
+                driver.append(task, sent.map_err(Failure::Input)?);
                 let ran = driver.settle();
                 show(&mut driver, ran)?;
             }
@@ -68,7 +79,13 @@ impl Preview<'_> {
     /// Of a line that is too long, only enough is kept for the source to refuse it.
     fn read_line(&self, input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
-        if input.by_ref().take(self.source.max_record.0 as u64 + 3).read_until(b'\n', &mut line)? == 0 {
+        let longest = self.source.spec.max_record.0 as u64 + 3;
+        if input
+            .by_ref()
+            .take(if self.is_base64 { longest.div_ceil(3) * 4 } else { longest })
+            .read_until(b'\n', &mut line)?
+            == 0
+        {
             return Ok(None);
         }
         if line.pop_if(|last| *last == b'\n').is_none() {
@@ -78,10 +95,29 @@ impl Preview<'_> {
         Ok(Some(line))
     }
 
-    fn sent(&self, line: Vec<u8>) -> Sent {
-        let key = self.key.and_then(|key| Some(rendered(key.present(&Doc::parsed(&line).ok()?)?)));
-        let value = if line.starts_with(&[0]) { line } else { framed(self.source, &line) };
-        Sent { key, value: Some(value), ..Sent::default() }
+    fn sent(&self, line: Vec<u8>) -> Result<Sent, String> {
+        let decoding = &self.source.decoding;
+        if self.is_base64 {
+            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            let value = STANDARD.decode(text).map_err(|why| format!("it is not base64: {why}"))?;
+            return Ok(Sent { value: Some(value), ..Sent::default() });
+        }
+        let needs_json = self.key.is_some() || decoding.value.language().is_some();
+        let event = if needs_json { Doc::parsed(&line).ok() } else { None };
+        let key = self.key.zip(event.as_ref()).and_then(|(key, event)| key.present(event));
+        let value = match (decoding.value.language(), &event) {
+            (Some(_), Some(event)) => sample::value(decoding, event.root())?,
+            (Some(_), None) => {
+                return Err("it is not JSON; give each event as it would be read, or see --base64".into());
+            }
+            (None, _) if line.starts_with(&[0]) => line,
+            (None, _) => sample::framed(decoding, &line),
+        };
+        Ok(Sent {
+            key: key.map(|key| sample::key(decoding, key)).transpose()?,
+            value: Some(value),
+            ..Sent::default()
+        })
     }
 }
 

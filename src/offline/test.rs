@@ -3,12 +3,11 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::answers::rendered;
-use super::driver::{Driver, Effect, Sent, framed};
-use super::expect;
+use super::driver::{Driver, Effect, Sent};
+use super::{expect, sample};
 use crate::config::Plan;
-use crate::config::spec::scalars::Json;
-use crate::config::spec::{Source, Step, Test};
+use crate::config::plan::Decoding;
+use crate::config::spec::{Step, Test};
 use crate::model::record::Headers;
 use crate::model::table::Rows;
 use crate::model::time::millis;
@@ -30,18 +29,16 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
         Some(rows)
     };
     let setup = super::setup(plan, pulse, rows)?;
-    let source_of = |step: &Step| {
-        let source = plan
-            .spec
-            .sources
-            .iter()
-            .find(|source| Some(source.name) == step.source)
-            .unwrap_or(&plan.spec.sources[0]);
-        (source, TaskId { topic: source.topic.as_slice()[0].0, partition: step.partition.into() })
+    let entry_of = |step: &Step| {
+        let (topic, source) = plan.sample_entry(step.source.as_deref(), step.topic.map(|topic| topic.0))?;
+        let decoding = plan.nodes[source].decoding().expect("a sample enters at a source");
+        Ok::<_, String>((decoding, TaskId { topic, partition: step.partition.into() }))
     };
     let mut partitions = Driver::least_partitions(&setup);
-    for (_, task) in test.steps.iter().map(source_of) {
-        partitions.entry(task.topic).and_modify(|count| *count = (task.partition + 1).max(*count));
+    for step in test.steps.iter().filter(|step| step.advance.is_none()) {
+        let (_, task) = entry_of(step)?;
+        let count = partitions.entry(task.topic).or_default();
+        *count = (task.partition + 1).max(*count);
     }
     let mut driver = Driver::new(
         setup,
@@ -49,28 +46,27 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
         &test.redis,
         WallTime(test.start.map_or(DEFAULT_START, |start| start.0)),
     )?;
-    for step in &test.steps {
+    for (step, number) in test.steps.iter().zip(1..) {
         if let Some(span) = step.advance {
             driver.advance(millis(span.0))?;
         } else {
-            let (source, task) = source_of(step);
-            driver.append(task, sent(source, step));
+            let (decoding, task) = entry_of(step)?;
+            driver.append(task, sent(decoding, step).map_err(|why| format!("step {number}: {why}"))?);
             driver.settle()?;
         }
     }
     compare(test, &driver.effects)
 }
 
-fn sent(source: &Source, step: &Step) -> Sent {
-    let value =
-        |json: &Json| if source.format.is_json() { json.0.text().to_vec() } else { rendered(json.0.root()) };
-    let send = step.send.as_ref().map(|json| framed(source, &value(json)));
-    Sent {
-        key: step.key.as_ref().map(|key| rendered(key.0.root())),
-        value: send.or(step.raw.as_ref().map(|raw| raw.0.clone().into())),
+fn sent(decoding: &Decoding, step: &Step) -> Result<Sent, String> {
+    let send = step.send.as_ref().map(|json| sample::value(decoding, json.0.root())).transpose()?;
+    let raw = step.raw.as_ref().map(|raw| raw.0.clone().into());
+    Ok(Sent {
+        key: step.key.as_ref().map(|key| sample::key(decoding, key.0.root())).transpose()?,
+        value: send.or(raw).or(step.raw_base64.as_ref().map(|raw| raw.0.clone())),
         timestamp: step.time.map(|time| time.0),
         headers: Headers::new(step.headers.iter().map(|(name, value)| (name.as_bytes(), value.0.as_bytes()))),
-    }
+    })
 }
 
 fn compare(test: &Test, effects: &[Effect]) -> Result<(), String> {

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use fred::interfaces::AuthInterface;
-use fred::native_tls::{Certificate, Identity, TlsConnector};
+
 use fred::prelude::{
     Client, ClientLike, Config, ConnectionConfig, Error, ErrorKind, ServerConfig, TcpConfig, Value,
 };
@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Reply, Request};
 use crate::config::redis_url::Address;
-use crate::config::scalars::File;
 use crate::config::spec::{self, Delivery, TlsFiles};
+use crate::credentials::Certificates;
 use crate::model::Name;
 use crate::status::{Limit, Trouble, Wait};
 
@@ -29,30 +29,10 @@ pub struct Dialer {
     pub limit: Limit,
 }
 
-fn tls(files: &TlsFiles) -> Result<TlsConnector, Box<dyn std::error::Error>> {
-    let read = |file: &File| std::fs::read(&file.0).map_err(|error| format!("cannot read {file}: {error}"));
-    let mut builder = TlsConnector::builder();
-    if let Some(file) = &files.ca_file {
-        builder.disable_built_in_roots(true);
-        for authority in openssl::x509::X509::stack_from_pem(&read(file)?)? {
-            builder.add_root_certificate(Certificate::from_der(&authority.to_der()?)?);
-        }
-    }
-    if let Some((certificate, key)) = files.cert_file.as_ref().zip(files.key_file.as_ref()) {
-        // An empty passphrase makes an encrypted key fail, where OpenSSL would otherwise prompt.
-        let key = openssl::pkey::PKey::private_key_from_pem_passphrase(&read(key)?, b"")?;
-        builder.identity(Identity::from_pkcs8(&read(certificate)?, &key.private_key_to_pem_pkcs8()?)?);
-    }
-    Ok(builder.build()?)
-}
-
 impl Dialer {
     pub fn new(name: Name, spec: &spec::Redis) -> Result<Self, String> {
         let files = spec.tls.files().or_else(|| spec.url.tls.then(TlsFiles::default));
-        let tls = files
-            .map(|files| tls(&files))
-            .transpose()
-            .map_err(|error| format!("its TLS files are unusable: {error}"))?;
+        let tls = files.map(|files| Certificates::read(&files)?.connector()).transpose()?;
         let password = spec.sentinel_password.as_ref().map(|secret| secret.0.clone());
         let sentinel = Config { tls: tls.map(Into::into), password, ..Config::default() };
         let server = Config {

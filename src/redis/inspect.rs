@@ -1,43 +1,24 @@
 //! Looks at how a Redis is set up, for the start of a run and for `etl doctor`. It changes nothing.
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::request::Script;
 use super::{Redis, Reply, Request};
 use crate::config::redis_url::{Address, Deployment};
 use crate::config::spec::Delivery;
+use crate::model::finding::{Finding, Severity};
 use crate::model::units::show_duration;
 use crate::status::{Limit, Trouble, Wait};
 
 pub const IS_A_CLUSTER_NODE: &str = "this server is a Cluster node; use redis-cluster:// in the URL";
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Severity {
-    Fine,
-    /// The user lacks the permission to look.
-    Unknown,
-    Warning,
-    Failure,
-}
-
-pub struct Finding {
-    pub severity: Severity,
-    pub about: Arc<str>,
-    pub text: String,
-}
-
 impl Redis {
     /// Reaches every primary. A server that cannot serve at all is a trouble, not a finding.
     pub async fn inspect(&self, wait: &Wait) -> Result<Vec<Finding>, Trouble> {
-        let addresses: Vec<Address> = match self.spec.url.deployment {
-            Deployment::Standalone => self.spec.url.addresses.clone(),
-            Deployment::Sentinel { .. } => vec![self.primary(wait).await?],
-            Deployment::Cluster => self.layout(wait).await?.primaries().into_iter().cloned().collect(),
-        };
         let mut findings = Vec::new();
-        for address in &addresses {
+        for address in &self.primaries(wait).await? {
             let pool = self.pool(address);
             let config = |name| Request::new("CONFIG").arg("GET").arg(name);
             let requests = [
@@ -71,6 +52,14 @@ impl Redis {
             }));
         }
         Ok(findings)
+    }
+
+    pub(super) async fn primaries(&self, wait: &Wait) -> Result<Vec<Address>, Trouble> {
+        Ok(match self.spec.url.deployment {
+            Deployment::Standalone => self.spec.url.addresses.clone(),
+            Deployment::Sentinel { .. } => vec![self.primary(wait).await?],
+            Deployment::Cluster => self.layout(wait).await?.primaries().into_iter().cloned().collect(),
+        })
     }
 
     fn judge_server(&self, info: &Reply, policy: &Reply, idle_timeout: &Reply) -> [(Severity, String); 3] {

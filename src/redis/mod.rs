@@ -12,6 +12,7 @@ mod inspect;
 mod lookup;
 mod pool;
 mod request;
+mod scan;
 mod sentinel;
 mod slots;
 
@@ -22,7 +23,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 pub use home::{Claim, Claimed, Commit, Header, Home};
-pub use inspect::{Finding, Severity};
+
 pub use request::{Reply, Request};
 
 use crate::config::redis_url::{Address, Deployment};

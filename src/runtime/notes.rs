@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fatal::Fatal;
 use super::limits::home_limit;
-use super::topics::{Topics, partition_count};
+use super::topics::{Topics, partition_count, partitions};
 use crate::config::Plan;
 use crate::config::plan::{Fingerprint, NodeId};
 use crate::model::Name;
@@ -29,6 +29,11 @@ pub fn fingerprint_field(stage: &str) -> String {
 /// How many partitions the topic had when the pipeline first ran. Later ones start at their beginning.
 pub fn partitions_field(topic: Name) -> String {
     format!("partitions:{topic}")
+}
+
+/// Set once a source's pattern has had its first topics. Later ones start at their beginning.
+pub fn pattern_field(source: Name) -> String {
+    format!("pattern:{source}")
 }
 
 /// The time that the last reset went back to for a window stage. Windows that start earlier are not whole.
@@ -56,7 +61,7 @@ pub fn refuse(plan: &Plan, why: &Unreadable, file: &str) -> Fatal {
 }
 
 pub fn fingerprint(plan: &Plan, topics: &Topics, node: NodeId) -> Option<Fingerprint> {
-    Fingerprint::of(plan, node, |topic| partition_count(topics, topic))
+    Fingerprint::of(plan, node, &partitions(topics))
 }
 
 /// Refuses state that was stored under another fingerprint.
@@ -94,8 +99,23 @@ pub async fn check(home: &Home, plan: &Plan, topics: &Topics, file: &str, wait: 
             home.note(wait, limit, &field, Some(&encoded)).await;
         }
     }
-    for (name, topic) in topics {
-        home.note_once(wait, limit, &partitions_field(*name), &topic.leaders.len().to_string()).await;
+    for (id, node) in plan.nodes.iter().enumerate() {
+        let pattern = node.pattern().map(|pattern| (pattern_field(node.name), pattern.to_string()));
+        if pattern.as_ref().is_some_and(|(field, _)| known.contains_key(field)) {
+            continue;
+        }
+        for topic in plan.topics_at(id, topics) {
+            home.note_once(
+                wait,
+                limit,
+                &partitions_field(topic),
+                &partition_count(topics, topic).to_string(),
+            )
+            .await;
+        }
+        if let Some((field, pattern)) = pattern {
+            home.note(wait, limit, &field, Some(&pattern)).await;
+        }
     }
     Ok(())
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::connections::Connections;
 use super::fatal::Fatal;
-use super::topics::{Topics, tasks_of};
+use super::topics::{Topics, check_truncates, partition_count, show_unmatched, tasks_of};
 use crate::config::Plan;
 use crate::config::plan::{Node, SinkPlan};
+use crate::engine::Subjects;
 use crate::kafka::{Kafka, Topic};
 use crate::model::Name;
+use crate::model::finding::Severity;
 use crate::model::units::show_duration;
-use crate::redis::Severity;
+
 use crate::status::{StageStats, Status, Trouble, Wait};
 
 const STARTING: Name = Name::fixed("start");
@@ -61,23 +63,41 @@ impl Steps<'_> {
     pub async fn find_topics(self, kafka: &Kafka) -> Result<Topics, Fatal> {
         let plan = self.plan;
         let find = async |wait: &Wait| {
-            let mut topics = Topics::new();
+            let mut topics = unless_refused(wait, || matching_topics(kafka, wait, plan, &NONE_KNOWN)).await?;
             for (id, node) in plan.nodes.iter().enumerate() {
                 if let Some(topic) = node.sink().and_then(SinkPlan::topic) {
                     existing_topic(kafka, wait, topic, &format!("sink {}", node.name)).await?;
                 }
-                for name in node.topics() {
-                    let senders = plan.sender_topics(id).into_iter().filter_map(|sender| topics.get(&sender));
-                    let topic = match senders.map(|sender| sender.leaders.len() as i32).max() {
-                        Some(partitions) => rekey_topic(kafka, wait, name, partitions).await?,
-                        None => existing_topic(kafka, wait, name, &format!("source {}", node.name)).await?,
+                for name in node.named_topics() {
+                    let topic = if node.source().is_some() {
+                        existing_topic(kafka, wait, name, &format!("source {}", node.name)).await?
+                    } else {
+                        let senders = plan.sender_topics(id, &topics).into_iter();
+                        let widest = senders.map(|sender| partition_count(&topics, sender)).max();
+                        rekey_topic(kafka, wait, name, widest.unwrap_or(1) as i32).await?
                     };
                     topics.insert(name, topic);
                 }
             }
+            check_truncates(plan, &topics)?;
+            show_unmatched(self.status, plan, &topics);
             Ok(topics)
         };
         self.run("connecting to kafka", find).await
+    }
+
+    /// Finds what each `kafka` sink is to write its records as.
+    pub async fn fetch_subjects(self, connections: &Connections) -> Result<Subjects, Fatal> {
+        let mut subjects = Subjects::new();
+        for (sink, subject) in self.plan.subjects() {
+            let fetch = async |wait: &Wait| {
+                unless_refused(wait, || connections.registry().subject(wait, subject)).await
+            };
+            let found = self.run(&format!("fetching the subject {}", subject.name), fetch).await?;
+            let unusable = |why| Fatal::person(format!("the subject {} of sink {sink}: {why}", subject.name));
+            subjects.insert(subject.clone(), found.map_err(unusable)?);
+        }
+        Ok(subjects)
     }
 
     pub async fn check_group(self, kafka: &Kafka, topics: &Topics, file: &str) -> Result<(), Fatal> {
@@ -96,6 +116,26 @@ impl Steps<'_> {
 }
 
 pub const JOINING: &str = "joining the kafka consumer group";
+
+pub static NONE_KNOWN: Topics = Topics::new();
+
+/// The topics that the plan's patterns match, but for those that are `known`.
+pub async fn matching_topics(
+    kafka: &Kafka,
+    wait: &Wait,
+    plan: &Plan,
+    known: &Topics,
+) -> Result<Topics, Trouble> {
+    let mut found = Topics::new();
+    if !plan.has_patterns() {
+        return Ok(found);
+    }
+    let names = kafka.topic_names(wait, |name| plan.matching_source(name).is_some()).await?;
+    for name in names.into_iter().filter(|name| !known.contains_key(name)) {
+        found.extend(kafka.topic(wait, name).await?.map(|topic| (name, topic)));
+    }
+    Ok(found)
+}
 
 /// Why this pipeline must not use its group, if another one reads one of these topics through it.
 pub async fn group_conflict(

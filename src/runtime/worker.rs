@@ -9,7 +9,7 @@ use super::driver::{self, Local, Services};
 use super::fatal::{Alarm, Fatal};
 use super::handle::TaskHandle;
 use crate::config::Plan;
-use crate::engine::Setup;
+use crate::engine::{Setup, Subjects};
 use crate::model::table::Tables;
 use crate::script::{self, Pulse, StartError};
 
@@ -28,7 +28,7 @@ const QUEUED_ORDERS: usize = 64;
 
 enum Order {
     /// Makes a plan's VMs, and keeps them aside.
-    Prepare(Arc<Plan>, Tables, oneshot::Sender<Result<(), StartError>>),
+    Prepare(Arc<Plan>, Tables, Subjects, oneshot::Sender<Result<(), StartError>>),
     Activate(oneshot::Sender<()>),
     Run(Arc<TaskHandle>),
 }
@@ -65,8 +65,13 @@ impl Worker {
         }
     }
 
-    pub async fn prepare(&self, plan: &Arc<Plan>, tables: &Tables) -> Result<(), StartError> {
-        self.ask(|done| Order::Prepare(plan.clone(), tables.clone(), done)).await
+    pub async fn prepare(
+        &self,
+        plan: &Arc<Plan>,
+        tables: &Tables,
+        subjects: &Subjects,
+    ) -> Result<(), StartError> {
+        self.ask(|done| Order::Prepare(plan.clone(), tables.clone(), subjects.clone(), done)).await
     }
 
     /// Puts the plan that was last prepared in force.
@@ -91,10 +96,11 @@ async fn serve(services: Arc<Services>, alarm: Alarm, pulse: Arc<Pulse>, mut ord
     let (mut prepared, mut active) = (None, None::<watch::Sender<Rc<Setup>>>);
     while let Some(order) = orders.recv().await {
         match order {
-            Order::Prepare(plan, tables, done) => {
+            Order::Prepare(plan, tables, subjects, done) => {
                 let scripts = script::start(&plan, &tables, &pulse);
-                let _ =
-                    done.send(scripts.map(|scripts| prepared = Some(Setup::new(plan, scripts, stopwatch))));
+                let _ = done.send(
+                    scripts.map(|scripts| prepared = Some(Setup::new(plan, scripts, subjects, stopwatch))),
+                );
             }
             Order::Activate(done) => {
                 match (prepared.take(), &active) {

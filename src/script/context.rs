@@ -12,7 +12,7 @@ use super::transfer::{add_record, push_state};
 use crate::engine::script::MAX_TIMERS;
 use crate::model::time::millis;
 use crate::model::units::parse_duration;
-use crate::model::{EventTime, Key};
+use crate::model::{EventTime, Key, change};
 
 /// # Safety
 /// `lua` must be in a bridge call, with a free stack slot. The slice must not outlive the call.
@@ -47,6 +47,10 @@ pub unsafe extern "C-unwind" fn context_get(lua: *mut lua_State) -> c_int {
             }
             b"offset" => {
                 meta.origin.offset.map_or_else(|| lua_pushnil(lua), |offset| lua_pushinteger(lua, offset))
+            }
+            b"op" => change::op(&meta.headers).map_or_else(|| lua_pushnil(lua), |op| push_bytes(lua, op)),
+            b"table" => {
+                change::table(&meta.headers).map_or_else(|| lua_pushnil(lua), |table| push_bytes(lua, table))
             }
             b"headers" => {
                 lua_newtable(lua);

@@ -42,7 +42,8 @@ impl Alignment {
     }
 
     pub fn share_among(&mut self, plan: &Plan, topic: Name, partitions: &Partitions) {
-        let senders: i32 = plan.fellow_senders(topic).iter().filter_map(|topic| partitions.get(topic)).sum();
+        let senders: i32 =
+            plan.fellow_senders(topic, partitions).iter().filter_map(|topic| partitions.get(topic)).sum();
         let total = (plan.spec.runtime.max_state.0 / 4).min(MOST_BYTES);
         self.share = if senders > 1 { (total / senders as usize).max(LEAST_SHARE) } else { usize::MAX };
     }

@@ -6,8 +6,9 @@ use super::lookups::LookupBatch;
 use super::partition::Partition;
 use super::protocol::{Action, Answer, Caution, Ending, Failure, Limits, Need, Now, Output, Pace, Report};
 use super::replay::Replay;
+use super::truncation::Truncation;
 use crate::config::spec::OnGap;
-use crate::engine::{Engine, Load, SchemaId, Work};
+use crate::engine::{Engine, Lack, Load, Work};
 use crate::model::NextOffset;
 use crate::model::fetch::{Event, Records};
 
@@ -54,6 +55,7 @@ impl Bounds {
 pub struct Intake {
     pub partition: Partition,
     pub replay: Replay,
+    pub truncation: Truncation,
     pub alignment: Alignment,
     pub limits: Limits,
     /// The task reads no record from here on.
@@ -73,6 +75,7 @@ impl Intake {
         Self {
             partition: Partition::default(),
             replay: Replay::default(),
+            truncation: Truncation::default(),
             alignment: Alignment::new(),
             limits: Limits::default(),
             stop_at: None,
@@ -105,7 +108,7 @@ impl Intake {
         &mut self.obstacle
     }
 
-    pub fn take_answer(&mut self, engine: &mut Engine, answer: Answer) {
+    pub fn take_answer(&mut self, engine: &mut Engine, answer: Answer, now: Now) {
         match answer {
             Answer::Lookup(node, found) => {
                 self.awaits_lookup = false;
@@ -113,8 +116,9 @@ impl Intake {
             }
             Answer::Schema(id, schema) => {
                 self.awaits_schema = false;
-                engine.learn_schema(id, schema);
+                engine.learn_schema(id, schema, now.wall);
             }
+            Answer::Keys(page) => self.truncation.take_page(engine, page),
         }
     }
 
@@ -192,7 +196,7 @@ impl Intake {
     /// Gives the engine one input, or says why not.
     #[inline]
     fn feed(&mut self, engine: &mut Engine, records: &mut impl Records, out: &mut Output) -> Option<Pause> {
-        if self.awaits_schema {
+        if self.awaits_schema || self.truncation.is_unfinished() {
             return Some(Pause::Held);
         }
         if self.replay.is_unfinished() {
@@ -218,9 +222,9 @@ impl Intake {
                     records.put_back(offset);
                     return Some(Pause::Held);
                 }
-                if let Err(schema) = engine.accept(&fetched) {
+                if let Err(lack) = engine.accept(&fetched) {
                     records.put_back(offset);
-                    self.ask_for(schema, out);
+                    self.ask_for(lack, out);
                 }
             }
             Some(Event::End(end)) if end > stop_at => {
@@ -248,15 +252,20 @@ impl Intake {
         let Some((id, letter)) = self.replay.next() else { return Some(Pause::Held) };
         match engine.replay(id, letter) {
             Ok(()) => self.replay.advance(),
-            Err(schema) => self.ask_for(schema, out),
+            Err(lack) => self.ask_for(lack, out),
         }
         None
     }
 
     #[cold]
-    fn ask_for(&mut self, schema: SchemaId, out: &mut Output) {
-        self.awaits_schema = true;
-        out.actions.push_back(Action::Ask(Need::Schema(schema)));
+    fn ask_for(&mut self, lack: Lack, out: &mut Output) {
+        match lack {
+            Lack::Schema(id) => {
+                self.awaits_schema = true;
+                out.actions.push_back(Action::Ask(Need::Schema(id)));
+            }
+            Lack::Keys(scans) => self.truncation.begin(scans),
+        }
     }
 
     /// A batch that cannot be read is a gap, so `on_gap` applies.

@@ -127,8 +127,11 @@ impl Task {
             Input::Written(Err(mismatch)) => {
                 self.out.actions = [Action::End(Ending::Mismatch(mismatch))].into()
             }
-            Input::Answered(answer) => intake.take_answer(engine, answer),
-            Input::Letters { until, page } => intake.replay.take_page(engine.task(), until, page),
+            Input::Answered(answer) => intake.take_answer(engine, answer, now),
+            Input::Letters { until, page } => {
+                engine.forget_missing_schemas();
+                intake.replay.take_page(engine.task(), until, page)
+            }
             Input::Slowest(slowest) => {
                 intake.alignment.learn(slowest, engine.sent_watermark(), engine.sent_weight(), now.uptime)
             }
@@ -213,6 +216,9 @@ impl Task {
             Decision::Done => return Err(self.ending()),
             Decision::Wait => {}
         }
+        if self.intake.truncation.is_unfinished() && self.has_written_all() && !self.must_finish {
+            self.out.actions.extend(self.intake.truncation.ask());
+        }
         if let Some(miss) = self.commits.check_deadline(now) {
             self.miss_deadline(miss, now)?;
         }
@@ -222,6 +228,11 @@ impl Task {
         } else {
             Action::Sleep(self.next_wake(is_idle, now))
         })
+    }
+
+    fn has_written_all(&self) -> bool {
+        let is_committing = matches!(self.commits.out(), Some((Request::Commit(_), _)));
+        !is_committing && !self.engine.has_outputs() && !self.engine.is_mid_batch()
     }
 
     fn has_reached(&self, offset: Option<NextOffset>) -> bool {
@@ -269,15 +280,15 @@ impl Task {
             Some(Stop::Unreadable(why)) => {
                 return Err(Ending::Failed(Failure::Rekey { offset: self.engine.position(), why }));
             }
-            Some(Stop::Error { stage, origin, error }) => {
-                let failure = Failure::Record { stage, origin, error };
+            Some(Stop::Error { stage, origin, error, setting }) => {
+                let failure = Failure::Record { stage, origin, error, setting };
                 let can_halt = origin.task == self.engine.task()
                     && self.caution.halt.is_none()
                     && self.pace == Pace::Batched;
                 let Some(offset) = origin.offset.filter(|_| can_halt) else {
                     return Err(Ending::Failed(failure));
                 };
-                let halt = Some((NextOffset(offset), failure));
+                let halt = Some((NextOffset(offset), failure.into()));
                 *self.intake.obstacle() = Some(Ending::Again(Caution { halt, few_lookups: None }));
             }
         }
@@ -350,7 +361,7 @@ impl Task {
             return Ending::Failed(Failure::Write { stage, origin, error });
         }
         match self.caution.halt.take().filter(|(offset, _)| self.engine.position() >= *offset) {
-            Some((_, failure)) => Ending::Failed(failure),
+            Some((_, failure)) => Ending::Failed(*failure),
             None => self.intake.obstacle().take().unwrap_or(Ending::Finished),
         }
     }

@@ -16,6 +16,7 @@ mod partition;
 mod protocol;
 mod replay;
 mod stalls;
+mod truncation;
 
 #[cfg(test)]
 mod tests;

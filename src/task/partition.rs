@@ -55,7 +55,7 @@ impl Partition {
     pub fn observe(&mut self, engine: &mut Engine, is_idle: bool, wants_records: bool, now: Now) -> bool {
         let Some((end, asked)) = self.end else { return false };
         let has_read_all = engine.position() >= end;
-        
+
         self.starved_since =
             (wants_records && !has_read_all).then(|| self.starved_since.unwrap_or(now.uptime));
 

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use super::delivery::Delivery;
 use crate::config::plan::NodeId;
-use crate::engine::{Batch, Partitions, Schema, SchemaId};
+use crate::engine::{Batch, Partitions};
 use crate::model::checkpoint::Mismatch;
 use crate::model::counts::{CheckpointRecord, Counts};
 use crate::model::dead_letter::Entry;
+use crate::model::key_scan::{KeyPage, KeyScan};
 use crate::model::lookup::{Found, Query};
 use crate::model::outbox::{Outbox, Tag};
 use crate::model::trouble::{Trouble, Waiting};
 use crate::model::wire::Unreadable;
 use crate::model::{EventTime, Name, NextOffset, Origin, TaskId, WallTime};
+use crate::schema::{Registered, SchemaId};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
@@ -130,12 +132,14 @@ pub struct Commit {
 pub enum Need {
     Lookup(NodeId, Vec<Query>),
     Schema(SchemaId),
+    /// The next page of the keys of a truncated table.
+    Keys(KeyScan),
 }
 
 pub enum Answer {
     Lookup(NodeId, Vec<Found>),
-    #[cfg_attr(not(test), expect(dead_code, reason = "no format needs a schema"))]
-    Schema(SchemaId, Schema),
+    Schema(SchemaId, Registered),
+    Keys(KeyPage),
 }
 
 /// Why a task ended. After all but [`Self::Failed`], its driver may restore it and start again.
@@ -157,7 +161,7 @@ pub enum Ending {
 #[derive(Clone, Debug, Default)]
 pub struct Caution {
     /// The record at this offset ends the process. Those before it are committed first.
-    pub halt: Option<(NextOffset, Failure)>,
+    pub halt: Option<(NextOffset, Box<Failure>)>,
     /// Up to this offset, at most this many records may be looked up at once.
     pub few_lookups: Option<(NextOffset, usize)>,
 }
@@ -165,11 +169,12 @@ pub struct Caution {
 /// Why the process must end.
 #[derive(Clone, Debug)]
 pub enum Failure {
-    /// `on_error: exit`
+    /// The `setting` says `exit`.
     Record {
         stage: Name,
         origin: Origin,
         error: String,
+        setting: &'static str,
     },
     /// `on_error: exit`, for a write that its target rejected.
     Write {

@@ -8,6 +8,8 @@
 ---@field topic string? Where the record was first read; nil for what a timer or a window made.
 ---@field partition integer?
 ---@field offset integer?
+---@field op string? With `envelope: debezium`: "create", "update" or "read".
+---@field table string? With `envelope: debezium`: the table that the row is of.
 ---@field headers table<string, string> The Kafka headers.
 ---@field time integer The record's or the timer's time on the stage's clock, in ms.
 ---@field now integer The wall clock, in ms.

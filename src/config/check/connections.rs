@@ -1,8 +1,8 @@
-//! Checks the Kafka and Redis sections, and reads their password files.
+//! Checks the sections that name servers, and reads their password files.
 
 use super::Check;
 use crate::config::spec::scalars::{File, Secret};
-use crate::config::spec::{Connections, Kafka, Tls};
+use crate::config::spec::{Connections, Kafka, SchemaRegistry, Tls};
 use crate::config::text::read_text;
 use crate::config::text::tree::Node;
 use crate::model::mistake::Mistake;
@@ -89,6 +89,24 @@ impl Check<'_> {
                 self.password(password, file.as_ref(), at.at(&file_key));
             }
         }
+    }
+
+    pub(super) fn registry(&mut self, registry: &mut SchemaRegistry, at: &Node) {
+        self.tls(&registry.tls, at.at("tls"));
+        if registry.tls.files().is_some() && !registry.url.0.starts_with("https://") {
+            self.report.blame(at.at("tls"), "`tls` needs a URL that starts with https://");
+        }
+        let has_token = registry.token.is_some() || registry.token_file.is_some();
+        let has_password = registry.password.is_some() || registry.password_file.is_some();
+        if has_token {
+            self.exactly_one(at, &["username", "password", "password_file", "token", "token_file"]);
+        } else if registry.username.is_some() {
+            self.exactly_one(at, &["password", "password_file"]);
+        } else if has_password {
+            self.report.blame(at, "a password needs `username`");
+        }
+        self.password(&mut registry.password, registry.password_file.as_ref(), at.at("password_file"));
+        self.password(&mut registry.token, registry.token_file.as_ref(), at.at("token_file"));
     }
 
     fn password(&mut self, password: &mut Option<Secret>, file: Option<&File>, at: &Node) {

@@ -2,10 +2,14 @@
 
 mod commands;
 mod connections;
+mod formats;
 mod outputs;
 mod sinks;
 mod sources;
 mod stages;
+mod tables;
+mod tests;
+mod truncate;
 mod wiring;
 
 use std::collections::BTreeSet;
@@ -15,7 +19,7 @@ use std::time::Duration;
 use super::plan::{Kind, Node, OnRepeat, Plan, Script};
 use super::spec::scalars::Count;
 use super::spec::{OnLoss, Pipeline};
-use super::table_file;
+
 use super::text::{Report, suggest, tree};
 use crate::model::Name;
 use crate::model::mistake::Mistake;
@@ -41,13 +45,23 @@ struct Check<'a> {
     /// Connections that were declared but could not be read.
     declared: &'a BTreeSet<String>,
     files: Vec<PathBuf>,
+    has_registry: bool,
 }
+
+/// Stands for the registry among the declared names, none of which has a space.
+const REGISTRY: &str = "schema registry";
 
 /// Every name that the file gives, so that a reference to a broken item is not a second problem.
 pub fn declared_names(tree: &tree::Node) -> BTreeSet<String> {
     let items = ["sources", "stages"].into_iter().flat_map(|list| tree.at(list).items());
     let connections = tree.get("redis").into_iter().flat_map(tree::Node::entries).map(|entry| &*entry.key);
-    items.filter_map(|item| item.get("name")?.text()).chain(connections).map(String::from).collect()
+    let registry = tree.get("schema_registry").map(|_| REGISTRY);
+    items
+        .filter_map(|item| item.get("name")?.text())
+        .chain(connections)
+        .chain(registry)
+        .map(String::from)
+        .collect()
 }
 
 pub fn plan(
@@ -58,17 +72,22 @@ pub fn plan(
     report: &mut Report,
 ) -> Option<Plan> {
     let connections = spec.redis.0.iter().map(|(name, _)| *name).collect();
-    let mut check = Check { checkers, report, connections, declared, files: Vec::new() };
+    // One that could not be read has been taken out of the tree, and is reported already.
+    let has_registry = spec.schema_registry.is_some() || declared.contains(REGISTRY);
+    let mut check = Check { checkers, report, connections, declared, files: Vec::new(), has_registry };
     check.kafka(&mut spec.kafka, tree.at("kafka"));
     check.redis(&mut spec.redis, tree.at("redis"));
-    check.tables(&spec, tree.at("tables"));
+    if let Some(registry) = &mut spec.schema_registry {
+        check.registry(registry, tree.at("schema_registry"));
+    }
+    let table_decodings = check.tables(&spec, tree.at("tables"));
     check.tests(&spec, tree.at("tests"));
     let home = spec.checkpoint.redis.map_or(check.connections.first().copied(), |name| {
         check.connection(Some(name), tree.at("checkpoint"))
     });
     let wired = check.wire(&mut spec, tree)?;
     check.deadlines(&spec, &wired);
-    let nodes: Vec<_> = wired.into_iter().map(|(node, _)| node).collect();
+    let (nodes, places): (Vec<_>, Vec<_>) = wired.into_iter().unzip();
     let adds_up = |node: &Node| {
         node.keying.is_some() || node.sink().is_some_and(|sink| sink.on_repeat() == OnRepeat::AddsUp)
     };
@@ -81,16 +100,14 @@ pub fn plan(
     }
     let secrets = check.report.secrets.clone();
     let warnings = outputs::never_emitted(&nodes);
-    Some(Plan {
-        spec,
-        nodes,
-        home: home?,
-        on_loss,
-        files: check.files,
-        printed: String::new(),
-        secrets,
-        warnings,
-    })
+    let files = std::mem::take(&mut check.files);
+    let printed = String::new();
+    let plan = Plan { spec, nodes, table_decodings, home: home?, on_loss, files, printed, secrets, warnings };
+    check.truncates(&plan, &places);
+    if check.report.is_clean() {
+        check.test_inputs(&plan, tree.at("tests"));
+    }
+    Some(plan)
 }
 
 impl Check<'_> {
@@ -127,61 +144,6 @@ impl Check<'_> {
             }
         }
         None
-    }
-
-    fn tables(&mut self, spec: &Pipeline, at: &tree::Node) {
-        for (name, table) in &spec.tables {
-            let at = at.at(name);
-            self.exactly_one(at, &["topic", "file"]);
-            let key = table.key.as_ref().map(|key| &*key.0);
-            match &table.file {
-                // A pipe or a device could block, so only the start reads it, under its deadline.
-                Some(file)
-                    if !at.pruned
-                        && file.0.metadata().ok().is_none_or(|found| found.is_file() || found.is_dir()) =>
-                {
-                    if let Err(why) = table_file::read(&file.0, key) {
-                        self.report.blame(at.at("file"), why);
-                    }
-                }
-                None if key.is_some() => self.report.blame(
-                    at.at("key"),
-                    Mistake::new("a topic's rows are found by their Kafka key").hint("remove `key`"),
-                ),
-                _ => {}
-            }
-        }
-    }
-
-    fn tests(&mut self, spec: &Pipeline, at: &tree::Node) {
-        for (index, test) in spec.tests.iter().enumerate() {
-            let at = at.nth(index);
-            for name in test.tables.keys().filter(|name| !spec.tables.contains_key(name)) {
-                let hint = suggest(name, spec.tables.keys().map(|name| name.as_str()));
-                self.report.blame(
-                    at.at("tables").at(name),
-                    Mistake::new(format!("no table is named `{name}`")).hint(hint),
-                );
-            }
-            for (index, step) in test.steps.iter().enumerate() {
-                let at = at.at("steps").nth(index);
-                if step.tombstone || at.get("tombstone").is_none() {
-                    self.exactly_one(at, &["send", "raw", "tombstone", "advance"]);
-                } else {
-                    self.report.blame(
-                        at.at("tombstone"),
-                        Mistake::new("`tombstone` can only be true").hint("otherwise leave it out"),
-                    );
-                }
-                let sources = || spec.sources.iter().map(|source| source.name.as_str());
-                if let Some(name) = step.source.filter(|name| !sources().any(|known| known == &**name)) {
-                    self.report.blame(
-                        at.at("source"),
-                        Mistake::new(format!("no source is named `{name}`")).hint(suggest(&name, sources())),
-                    );
-                }
-            }
-        }
     }
 
     /// A record that waits its full time at every step must still be committed by the deadline.

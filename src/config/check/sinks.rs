@@ -2,9 +2,10 @@
 
 use super::Check;
 use super::commands::{self, Word};
-use crate::config::plan::{CommandTemplate, Kind, SinkPlan, Write};
+use super::formats::OutputKeys;
+use crate::config::plan::{CommandTemplate, KafkaSink, Kind, SinkPlan, Write};
 use crate::config::spec::scalars::Either;
-use crate::config::spec::{Argument, Sink, Ttl};
+use crate::config::spec::{self, Argument, OutputFormat, Sink, Ttl};
 use crate::config::text::tree::Node;
 use crate::model::mistake::Mistake;
 use crate::model::template::Template;
@@ -16,11 +17,9 @@ impl Check<'_> {
             if sink.redis.is_some() {
                 self.report.blame(at.at("redis"), "a kafka sink has no use for `redis`");
             }
-            if kafka.headers.contains_key("etl-id") {
-                self.report
-                    .blame(at.at("kafka").at("headers"), "the header `etl-id` is written by etl itself");
-            }
-            return Some(Kind::Sink(SinkPlan::Kafka(kafka.clone())));
+            return self
+                .kafka_sink(kafka, at.at("kafka"))
+                .map(|sink| Kind::Sink(SinkPlan::Kafka(sink.into())));
         }
         let write = if let Some(setex) = &sink.setex {
             self.key(&setex.key, at.at("setex").at("key"));
@@ -49,6 +48,33 @@ impl Check<'_> {
             Write::Commands(checked.collect())
         };
         Some(Kind::Sink(SinkPlan::Redis { connection: self.connection(sink.redis, at)?, write }))
+    }
+
+    fn kafka_sink(&mut self, spec: &spec::KafkaSink, at: &Node) -> Option<KafkaSink> {
+        if spec.headers.contains_key("etl-id") {
+            self.report.blame(at.at("headers"), "the header `etl-id` is written by etl itself");
+        }
+        if spec.key.is_none() && spec.key_format != OutputFormat::Text {
+            self.report.blame(at.at("key_format"), "`key_format` needs `key`");
+        }
+        let value = OutputKeys {
+            prefix: "",
+            format: spec.format,
+            subject: spec.subject.as_ref(),
+            default_subject: format!("{}-value", spec.topic),
+            message: spec.message.as_ref(),
+            schema: spec.schema.as_ref(),
+        };
+        let key = OutputKeys {
+            prefix: "key_",
+            format: spec.key_format,
+            subject: spec.key_subject.as_ref(),
+            default_subject: format!("{}-key", spec.topic),
+            message: spec.key_message.as_ref(),
+            schema: spec.key_schema.as_ref(),
+        };
+        let (value, key) = (self.output(value, at), self.output(key, at));
+        Some(KafkaSink { spec: spec.clone(), key: key?, value: value? })
     }
 
     fn key(&mut self, key: &Template, at: &Node) {

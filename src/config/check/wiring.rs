@@ -21,6 +21,7 @@ struct Draft<'a> {
     at: &'a tree::Node,
     /// `None` where the item has a problem of its own.
     kind: Option<Kind>,
+    is_source: bool,
     is_sink: bool,
     from: Vec<String>,
     stage: Option<Stage>,
@@ -95,6 +96,7 @@ impl Check<'_> {
             name,
             at,
             kind,
+            is_source: false,
             is_sink: false,
             from: Vec::new(),
             stage: None,
@@ -109,9 +111,11 @@ impl Check<'_> {
             given.as_slice().iter().map(|text| text.0.clone()).collect()
         };
         for (index, source) in spec.sources.iter().enumerate() {
-            self.source(source, tree.at("sources").nth(index));
-            let kind = Kind::Source(source.clone().into());
-            drafts.push(blank(source.name, tree.at("sources").nth(index), Some(kind), source.on_error));
+            let at = tree.at("sources").nth(index);
+            drafts.push(Draft {
+                is_source: true,
+                ..blank(source.name, at, self.source(source, at), source.on_error)
+            });
         }
         let mut before: Vec<_> = spec.sources.iter().map(|source| source.name).collect();
         for (index, stage) in spec.stages.iter_mut().enumerate() {
@@ -142,11 +146,11 @@ impl Check<'_> {
     fn names_and_topics(&mut self, spec: &Pipeline, drafts: &[Draft], tree: &tree::Node) -> Option<()> {
         let mut readers = BTreeMap::new();
         for (source, draft) in spec.sources.iter().zip(drafts) {
-            if source.topic.as_slice().is_empty() {
+            if source.topic.as_ref().is_some_and(|topics| topics.as_slice().is_empty()) {
                 self.report.blame(draft.at.at("topic"), "`topic` is empty");
             }
-            for topic in source.topic.as_slice() {
-                if let Some(first) = readers.insert(topic.0, source.name) {
+            for topic in source.named_topics() {
+                if let Some(first) = readers.insert(topic, source.name) {
                     let message = Mistake::new(format!("the source `{first}` already reads `{topic}`"))
                         .hint("several stages can read one source with `from`");
                     self.report.blame(draft.at.at("topic"), message);
@@ -180,7 +184,7 @@ impl Check<'_> {
 
     fn edges(&mut self, draft: &Draft, drafts: &[Draft]) -> Vec<Option<Edge>> {
         let at = draft.at.at("from");
-        if draft.from.is_empty() && !matches!(draft.kind, Some(Kind::Source(_))) {
+        if draft.from.is_empty() && !draft.is_source {
             self.report.blame(at, "`from` is empty");
         }
         let edge = |(index, label): (usize, &String)| {
@@ -261,10 +265,20 @@ impl Check<'_> {
             }
         }
         let setters = upstream(inputs, nodes, |node| node.source().is_some() || node.keying.is_some());
-        let one_origin = matches!(setters[..], [only] if nodes[only].0.topics().len() <= 1);
+        let has_one_topic = |node: &Node| node.named_topics().len() <= 1 && node.pattern().is_none();
+        let one_origin = matches!(setters[..], [only] if has_one_topic(&nodes[only].0));
         let keeps_key = inputs.iter().all(|input| input.key_by.as_ref().is_some_and(|key| key.is_only_key()));
         let needed = stage.repartition.unwrap_or(!(one_origin && keeps_key));
-        if !needed && upstream(inputs, nodes, |node| !node.topics().is_empty()).len() > 1 {
+        let entries = upstream(inputs, nodes, Node::is_entry);
+        if !needed && entries.iter().any(|entry| nodes[*entry].0.pattern().is_some()) {
+            self.report.blame(
+                at.at("repartition"),
+                Mistake::new(
+                    "the topics of a `topic_pattern` come and go, so a keyed stage behind one needs a re-key",
+                )
+                .hint("remove `repartition: false`"),
+            );
+        } else if !needed && entries.len() > 1 {
             self.report.blame(
                 at.at("repartition"),
                 Mistake::new("inputs from different sources never meet in one task without a re-key")

@@ -1,5 +1,6 @@
 //! What gives a keyed stage's stored state its meaning. A script is no part of it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ struct WindowPrint {
 
 impl Fingerprint {
     /// Gives `None` for a node that keeps no state.
-    pub fn of(plan: &Plan, id: NodeId, partitions: impl Fn(Name) -> usize) -> Option<Self> {
+    pub fn of(plan: &Plan, id: NodeId, partitions: &BTreeMap<Name, i32>) -> Option<Self> {
         let node = &plan.nodes[id];
         let clock = node.keying.as_ref()?.clock;
         let mut keys: Vec<_> =
@@ -50,8 +51,9 @@ impl Fingerprint {
                 Fold::Lua(_) => None,
             },
         });
-        let partitions =
-            plan.host_topics(id).into_iter().map(|topic| (topic.to_string(), partitions(topic))).collect();
+        let count =
+            |topic: Name| (topic.to_string(), partitions.get(&topic).map_or(0, |count| *count as usize));
+        let partitions = plan.host_topics(id, partitions).into_iter().map(count).collect();
         Some(Self { kind: node.kind_name().into(), keys, clock, window, partitions })
     }
 

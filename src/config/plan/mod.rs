@@ -1,18 +1,24 @@
 //! A checked pipeline: its stages as a graph, with every default filled in and every name resolved.
 
 mod fingerprint;
+mod format;
 mod lookup;
 mod sink;
+mod topics;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
 pub use fingerprint::Fingerprint;
+pub use format::{Decoding, Encoding, Output as KafkaOutput, Placeholder, Subject};
 pub use lookup::{Lookup, LookupPlan, Read};
-pub use sink::{CommandTemplate, OnRepeat, SinkPlan, Write};
+pub use sink::{CommandTemplate, KafkaSink, OnRepeat, SinkPlan, Write};
+pub use topics::UnknownTopic;
+
+use super::spec::scalars::TopicPattern;
 
 use super::spec::{self, Aggregate, Clock, OnError, OnLoss, Pipeline};
 use crate::model::Name;
@@ -21,14 +27,12 @@ use crate::model::secrets::Secrets;
 use crate::model::template::Template;
 pub type NodeId = usize;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the topic {0} is not among those that the pipeline reads")]
-pub struct UnknownTopic(pub Name);
-
 pub struct Plan {
     pub spec: Pipeline,
     /// Sources, then stages with each after all that it reads, then sinks.
     pub nodes: Vec<Node>,
+    /// How the rows of each table that follows a topic are read.
+    pub table_decodings: BTreeMap<Name, Decoding>,
     /// The Redis connection that holds checkpoints.
     pub home: Name,
     pub on_loss: OnLoss,
@@ -78,11 +82,16 @@ pub struct Keying {
 }
 
 pub enum Kind {
-    Source(Box<spec::Source>),
+    Source(Box<Source>),
     Lua { script: Script, clock: Clock, state_ttl: Option<Duration> },
     Lookup(Lookup),
     Window(Window),
     Sink(SinkPlan),
+}
+
+pub struct Source {
+    pub spec: spec::Source,
+    pub decoding: Decoding,
 }
 
 #[derive(Clone)]
@@ -134,7 +143,20 @@ impl Node {
     }
 
     pub fn source(&self) -> Option<&spec::Source> {
-        if let Kind::Source(source) = &self.kind { Some(source) } else { None }
+        if let Kind::Source(source) = &self.kind { Some(&source.spec) } else { None }
+    }
+
+    pub fn decoding(&self) -> Option<&Decoding> {
+        if let Kind::Source(source) = &self.kind { Some(&source.decoding) } else { None }
+    }
+
+    pub fn pattern(&self) -> Option<&TopicPattern> {
+        self.source()?.topic_pattern.as_ref()
+    }
+
+    /// Whether tasks start here.
+    pub fn is_entry(&self) -> bool {
+        self.source().is_some() || self.rekey_topic().is_some()
     }
 
     pub fn script(&self) -> Option<&Script> {
@@ -156,10 +178,10 @@ impl Node {
         self.keying.as_ref()?.rekey
     }
 
-    /// The topics whose tasks start at this node.
-    pub fn topics(&self) -> Vec<Name> {
+    /// The topics whose tasks start at this node, but for those that a pattern matches.
+    pub fn named_topics(&self) -> Vec<Name> {
         match self.source() {
-            Some(source) => source.topic.as_slice().iter().map(|topic| topic.0).collect(),
+            Some(source) => source.named_topics().collect(),
             None => self.rekey_topic().into_iter().collect(),
         }
     }
@@ -178,51 +200,9 @@ impl Plan {
         self.nodes.iter().position(|node| &*node.name == name)
     }
 
-    /// Every topic that tasks read, each after all that feed it.
-    pub fn topics(&self) -> Vec<Name> {
-        self.nodes.iter().flat_map(Node::topics).collect()
-    }
-
-    /// The node at which the tasks of one of [`Self::topics`] start.
-    pub fn entry(&self, topic: Name) -> Result<NodeId, UnknownTopic> {
-        self.nodes.iter().position(|node| node.topics().contains(&topic)).ok_or(UnknownTopic(topic))
-    }
-
-    /// Each of [`Self::topics`], with the node at which its tasks start.
-    pub fn entries(&self) -> impl Iterator<Item = (Name, NodeId)> {
-        self.nodes
-            .iter()
-            .enumerate()
-            .flat_map(|(id, node)| node.topics().into_iter().map(move |topic| (topic, id)))
-    }
-
     /// The nodes that run in the tasks which start at `entry`, in order.
     pub fn local_nodes(&self, entry: NodeId) -> Vec<NodeId> {
         self.reach(entry, |node| node.rekey_topic().is_none())
-    }
-
-    /// The topics in whose tasks a node runs.
-    pub fn host_topics(&self, node: NodeId) -> Vec<Name> {
-        self.entries()
-            .filter(|(_, entry)| self.local_nodes(*entry).contains(&node))
-            .map(|(topic, _)| topic)
-            .collect()
-    }
-
-    /// The topics whose tasks send to a re-keyed stage.
-    pub fn sender_topics(&self, node: NodeId) -> Vec<Name> {
-        let mut topics: Vec<_> =
-            self.nodes[node].inputs.iter().flat_map(|input| self.host_topics(input.node)).collect();
-        topics.sort();
-        topics.dedup();
-        topics
-    }
-
-    /// The topics whose tasks send watermarks to the same re-keyed stages as this topic's do.
-    pub fn fellow_senders(&self, topic: Name) -> BTreeSet<Name> {
-        let is_timed = |id: &NodeId| self.nodes[*id].rekey_topic().is_some() && self.needs_watermark(*id);
-        let senders = (0..self.nodes.len()).filter(is_timed).map(|id| self.sender_topics(id));
-        senders.filter(|senders| senders.contains(&topic)).flatten().collect()
     }
 
     /// The node, and all that its records can reach.
@@ -246,6 +226,12 @@ impl Plan {
             .iter()
             .flat_map(|id| &self.nodes[*id].keying)
             .any(|keying| keying.clock == Clock::Event)
+    }
+
+    /// Each subject that a sink writes by, with that sink.
+    pub fn subjects(&self) -> impl Iterator<Item = (Name, &Subject)> {
+        let subjects = |node| Node::sink(node).into_iter().flat_map(SinkPlan::subjects);
+        self.nodes.iter().flat_map(move |node| subjects(node).map(|subject| (node.name, subject)))
     }
 
     /// The limit on a request that serves no sink, or several: the shortest of the sinks' timeouts.

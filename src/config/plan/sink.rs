@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::format::{Output, Subject};
 use crate::config::spec::{self, Argument, Pipeline};
 use crate::model::Name;
 use crate::model::template::Template;
@@ -9,7 +10,13 @@ use crate::model::writes::{KAFKA, Part, Writes};
 
 pub enum SinkPlan {
     Redis { connection: Name, write: Write },
-    Kafka(spec::KafkaSink),
+    Kafka(Box<KafkaSink>),
+}
+
+pub struct KafkaSink {
+    pub spec: spec::KafkaSink,
+    pub key: Output,
+    pub value: Output,
 }
 
 pub enum Write {
@@ -89,7 +96,25 @@ impl SinkPlan {
     pub fn topic(&self) -> Option<Name> {
         match self {
             Self::Redis { .. } => None,
-            Self::Kafka(sink) => Some(sink.topic.0),
+            Self::Kafka(sink) => Some(sink.spec.topic.0),
+        }
+    }
+
+    /// The subjects that the registry must have for it.
+    pub fn subjects(&self) -> Vec<&Subject> {
+        let Self::Kafka(sink) = self else { return Vec::new() };
+        let outputs = [&sink.key, &sink.value].into_iter();
+        outputs
+            .filter_map(|output| if let Output::Subject(subject) = output { Some(subject) } else { None })
+            .collect()
+    }
+
+    /// The key that holds a whole record, which a deletion removes.
+    pub fn record_key(&self) -> Option<&Template> {
+        match self {
+            Self::Redis { write: Write::Setex(setex), .. } => Some(&setex.key),
+            Self::Redis { write: Write::Hset(hset), .. } => Some(&hset.key),
+            Self::Redis { write: Write::Commands(_), .. } | Self::Kafka(_) => None,
         }
     }
 }

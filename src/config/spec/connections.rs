@@ -1,4 +1,4 @@
-//! How Kafka and Redis are reached.
+//! How Kafka, Redis and the schema registry are reached.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::redis_url::{Deployment, RedisUrl};
-use super::scalars::{Count, Either, File, OneOrMany, Period, Secret, Switch, Text};
+use super::scalars::{Count, Either, File, HttpUrl, OneOrMany, Period, Secret, Switch, Text};
 use crate::model::Name;
 
 #[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -98,6 +98,29 @@ pub enum Mechanism {
     ScramSha256,
     #[serde(rename = "scram-sha-512")]
     ScramSha512,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SchemaRegistry {
+    /// Where Confluent's API is served, such as `https://registry:8081`.
+    pub url: HttpUrl,
+    /// The user, for a basic login.
+    pub username: Option<Text>,
+    /// The user's password.
+    pub password: Option<Secret>,
+    /// A file that holds the password. It is read for each request.
+    pub password_file: Option<File>,
+    /// A bearer token.
+    pub token: Option<Secret>,
+    /// A file that holds the token. It is read for each request.
+    pub token_file: Option<File>,
+    /// The files to use with an `https://` URL.
+    #[serde(default)]
+    pub tls: Tls,
+    /// The limit on one request.
+    #[serde(default = "five_seconds")]
+    pub timeout: Period,
 }
 
 /// Redis connections by name, in the file's order.

@@ -1,6 +1,7 @@
 //! The pipeline file as it is written. The doc comments here are what users see in their editors.
 
 mod connections;
+mod format;
 mod on_error;
 pub mod redis_url;
 pub mod scalars;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use connections::*;
+pub use format::*;
 pub use on_error::OnError;
 pub use sink::*;
 pub use source::*;
@@ -41,6 +43,8 @@ pub struct Pipeline {
     pub kafka: Kafka,
     /// Named Redis connections. With only one, nothing else need name it.
     pub redis: Connections,
+    /// Where Avro and Protobuf schemas come from.
+    pub schema_registry: Option<SchemaRegistry>,
     /// Where and how often progress is saved.
     #[serde(default)]
     pub checkpoint: Checkpoint,
@@ -172,6 +176,23 @@ pub struct Table {
     pub topic: Option<Topic>,
     /// A CSV, JSON or JSON Lines file, read again when it changes.
     pub file: Option<File>,
-    /// The file's column or field that rows are found by.
+    /// What rows are found by: a file's column or field, or a field of a topic's decoded Kafka key.
     pub key: Option<Text>,
+    /// How a topic's values are read; `json` by default.
+    pub format: Option<Format>,
+    /// What comes before a topic's value.
+    pub framing: Option<Framing>,
+    /// The file that Avro or Protobuf values are read by, in the place of the registry.
+    pub schema: Option<SchemaFile>,
+    /// How a topic's keys are read. By default as text, and with `envelope: debezium` like the values.
+    pub key_format: Option<KeyFormat>,
+    /// The file that Avro or Protobuf keys are read by, in the place of the registry.
+    pub key_schema: Option<SchemaFile>,
+    /// What is wrapped around a topic's rows.
+    pub envelope: Option<Envelope>,
+    /// Decimals, dates and times that the message's own schema does not mark.
+    #[serde(default)]
+    pub types: Types,
+    /// Debezium's `unavailable.value.placeholder`, if it has been changed.
+    pub unavailable_value: Option<Text>,
 }

@@ -8,7 +8,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::tz::TimeZone;
+use regex_lite::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, Visitor};
@@ -20,6 +23,7 @@ use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
 use crate::model::{Name, time, units};
+use crate::schema::logical::Logical;
 
 /// Reads a scalar through `FromStr`.
 pub struct Parse<T>(pub &'static str, pub PhantomData<T>);
@@ -196,6 +200,66 @@ newtype!(
     SocketAddr::to_string
 );
 
+newtype!(
+    /// Has no login in it, and no slash at its end. No error quotes it, since it may hold a password.
+    HttpUrl(String),
+    |text| {
+        let text = text.trim().trim_end_matches('/');
+        let rest = text.strip_prefix("http://").or(text.strip_prefix("https://"));
+        let (problem, hint) = match rest {
+            Some(rest) if rest.contains('@') => ("this URL has a login in it", "give it as `username` and `password`"),
+            Some(rest) if rest.contains(',') => ("this is a list of URLs", "give one, such as a load balancer's"),
+            Some(rest) if !rest.contains(['?', '#']) && text.parse::<ureq::http::Uri>().is_ok() => {
+                return Ok(text.into());
+            }
+            _ => ("this is not an HTTP URL", "write it like https://registry:8081"),
+        };
+        Err(Mistake::new(problem).hint(hint))
+    },
+    String::clone
+);
+
+/// A regular expression that must match a topic's whole name.
+#[derive(Clone)]
+pub struct TopicPattern {
+    written: String,
+    whole: Regex,
+}
+
+impl TopicPattern {
+    pub fn matches(&self, topic: &str) -> bool {
+        self.whole.is_match(topic)
+    }
+}
+
+impl FromStr for TopicPattern {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        // By itself first, since a stray bracket could pair with those around it.
+        let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|why| {
+            Mistake::new(format!("this is not a regular expression: {why}"))
+                .hint(r"write it like 'shop\.public\..*', where `.*` stands for anything")
+        })?;
+        Ok(Self { written: text.into(), whole })
+    }
+}
+
+impl fmt::Display for TopicPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+newtype!(
+    Base64(Vec<u8>),
+    |text| {
+        let packed: String = text.split_whitespace().collect();
+        STANDARD.decode(packed).map_err(|why| format!("this is not base64: {why}").into())
+    },
+    |bytes| STANDARD.encode(bytes)
+);
+
 impl Period {
     pub const fn secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -229,6 +293,10 @@ scalar!(Text, "text", {"type": ["string", "number", "boolean"]});
 scalar!(Zone, "a time zone", {"type": "string", "examples": ["UTC", "Europe/Berlin"]});
 scalar!(Listen, "an address", {"type": "string", "examples": ["127.0.0.1:9600", "0.0.0.0:9600"]});
 scalar!(Topic, "a topic's name", {"type": ["string", "number"]});
+scalar!(TopicPattern, "a regular expression", {"type": "string", "examples": ["shop\\.public\\..*"]});
+scalar!(HttpUrl, "a URL", {"type": "string", "examples": ["https://registry:8081"]});
+scalar!(Base64, "base64", {"type": "string"});
+scalar!(Logical, "a type", {"type": "string", "examples": ["decimal(2)", "date", "timestamp_us"]});
 scalar!(Template, "a template", {"type": ["string", "number", "boolean"]});
 scalar!(Path, "a field's name", {"type": "string"});
 scalar!(@read Name, "a name", {"type": ["string", "number"]}, "");

@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::format::{OutputFormat, SchemaFile};
 use super::on_error::OnError;
 use super::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
 use crate::model::mistake::Mistake;
@@ -91,6 +92,24 @@ pub struct KafkaSink {
     /// Headers to add, beside `etl-id`.
     #[serde(default)]
     pub headers: BTreeMap<String, Template>,
+    /// How the value is written. For `avro` and `protobuf`, `value` must give JSON.
+    #[serde(default)]
+    pub format: OutputFormat,
+    /// The registry's subject, whose latest schema is used. By default `<topic>-value`.
+    pub subject: Option<Text>,
+    /// The Protobuf message, where the schema has several.
+    pub message: Option<Text>,
+    /// A schema's file, in the place of the registry. Values then have no prefix.
+    pub schema: Option<SchemaFile>,
+    /// How the key is written.
+    #[serde(default)]
+    pub key_format: OutputFormat,
+    /// Like `subject`, for the key. By default `<topic>-key`.
+    pub key_subject: Option<Text>,
+    /// Like `message`, for the key.
+    pub key_message: Option<Text>,
+    /// Like `schema`, for the key.
+    pub key_schema: Option<SchemaFile>,
 }
 
 #[derive(Clone, Default)]

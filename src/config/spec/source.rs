@@ -7,8 +7,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::format::{Envelope, Format, Framing, KeyFormat, SchemaFile, Types};
 use super::on_error::OnError;
-use super::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, Zone, scalar};
+use super::scalars::{OneOrMany, Period, PeriodOrNever, Size, Span, Text, Topic, TopicPattern, Zone, scalar};
 use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::{Name, time};
@@ -19,16 +20,31 @@ pub struct Source {
     /// Unique in the file.
     pub name: Name,
     /// A topic, or a list of them.
-    pub topic: OneOrMany<Topic>,
+    pub topic: Option<OneOrMany<Topic>>,
+    /// A regular expression for whole names. A topic that appears later is read from its beginning.
+    pub topic_pattern: Option<TopicPattern>,
     /// How a value is read.
     #[serde(default)]
     pub format: Format,
     /// What comes before the value.
     #[serde(default)]
     pub framing: Framing,
-    /// What is wrapped around the record in a JSON value.
+    /// The file that Avro or Protobuf values are read by, in the place of the registry.
+    pub schema: Option<SchemaFile>,
+    /// How a key is read. By default as text, and with `envelope: debezium` like the value.
+    pub key_format: Option<KeyFormat>,
+    /// The file that Avro or Protobuf keys are read by, in the place of the registry.
+    pub key_schema: Option<SchemaFile>,
+    /// What is wrapped around the record.
     #[serde(default)]
     pub envelope: Envelope,
+    /// Decimals, dates and times that the message's own schema does not mark, such as `{price: decimal(2)}`.
+    #[serde(default)]
+    pub types: Types,
+    /// Debezium's `unavailable.value.placeholder`, if it has been changed.
+    pub unavailable_value: Option<Text>,
+    /// What happens when Debezium reports that a table was truncated; `warn` by default.
+    pub on_truncate: Option<OnTruncate>,
     /// A list field, each item of which becomes a record; `.` where the value itself is the list.
     pub split: Option<Path>,
     /// Where a new pipeline begins: `earliest`, `latest` or an RFC 3339 time. Partitions added later
@@ -55,52 +71,23 @@ fn max_record() -> Size {
     Size(16 << 20)
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    #[default]
-    Json,
-    /// One JSON record on each line.
-    JsonLines,
-    /// UTF-8; the record is `{value: ...}`.
-    Text,
-    /// Anything; the record is `{value: ...}`.
-    Bytes,
-    /// Text behind a schema's id. The schema is the name of the record's one field.
-    #[cfg(test)]
-    #[schemars(skip)]
-    Labelled,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Framing {
-    #[default]
-    None,
-    /// Strip the schema registry's five-byte prefix.
-    Confluent,
-}
-
-impl Format {
-    pub fn is_json(self) -> bool {
-        match self {
-            Self::Json | Self::JsonLines => true,
-            Self::Text | Self::Bytes => false,
-            #[cfg(test)]
-            Self::Labelled => false,
-        }
+impl Source {
+    /// The topics that it names.
+    pub fn named_topics(&self) -> impl Iterator<Item = Name> {
+        self.topic.iter().flat_map(OneOrMany::as_slice).map(|topic| topic.0)
     }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Envelope {
+pub enum OnTruncate {
+    /// Count it, show a lasting warning, and keep the keys.
     #[default]
-    None,
-    /// Kafka Connect's `{schema, payload}`. Its decimals, dates and times become readable.
-    Connect,
-    /// A JSON string that holds the record's JSON.
-    JsonString,
+    Warn,
+    /// End the process with exit code 1.
+    Exit,
+    /// Remove every key that matches the key of a `setex` or `hset` sink behind this source.
+    Delete,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

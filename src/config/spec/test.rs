@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::scalars::{Instant, Json, Span, Text};
+use super::scalars::{Base64, Instant, Json, Span, Text, Topic};
 use crate::model::Name;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -31,14 +31,16 @@ pub struct Test {
     pub dead_letters: u32,
 }
 
-/// Give exactly one of `send`, `raw`, `tombstone` and `advance`.
+/// Give exactly one of `send`, `raw`, `raw_base64`, `tombstone` and `advance`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
-    /// A record, sent as JSON.
+    /// A record. For Avro and Protobuf, give it as it would be read.
     pub send: Option<Json>,
     /// A record's value, sent as it is.
     pub raw: Option<Text>,
+    /// A binary value. For Avro and Protobuf, the source needs a `schema`.
+    pub raw_base64: Option<Base64>,
     /// Sends a null value.
     #[serde(default)]
     pub tombstone: bool,
@@ -48,6 +50,8 @@ pub struct Step {
     pub key: Option<Json>,
     /// The source that reads the record; by default the first.
     pub source: Option<Name>,
+    /// The record's topic; by default the source's first. A source with a pattern needs it.
+    pub topic: Option<Topic>,
     /// The record's partition.
     #[serde(default)]
     pub partition: u16,

@@ -3,6 +3,7 @@
 mod kafka;
 mod redis;
 
+use super::setup::Setup;
 use crate::config::plan::SinkPlan;
 use crate::model::commands::Author;
 use crate::model::counts::Counts;
@@ -13,6 +14,7 @@ use crate::model::writes::Writes;
 /// Adds all of a record's writes, or after an error none.
 #[inline]
 pub fn render(
+    setup: &Setup,
     sink: &SinkPlan,
     record: Record,
     author: Author,
@@ -21,7 +23,7 @@ pub fn render(
 ) -> Result<(), String> {
     match sink {
         SinkPlan::Redis { write, .. } => redis::render(write, record, author, out.commands(), counts),
-        SinkPlan::Kafka(sink) => kafka::render(sink, record, author, out.messages(), counts),
+        SinkPlan::Kafka(sink) => kafka::render(setup, sink, record, author, out.messages(), counts),
     }
 }
 

@@ -135,11 +135,16 @@ impl Writer<'_> {
         // Each field's name, and where its value comes from; `None` removes it.
         let mut fields = Vec::new();
         match &hset.fields {
-            Some(templates) => fields.extend(templates.iter().map(|(name, template)| {
-                let is_null =
-                    template.only_field().and_then(|path| path.find(doc)).is_some_and(Value::is_null);
-                (name.as_bytes().into(), (!is_null).then_some(Either::One(template)))
-            })),
+            Some(templates) => {
+                // A field whose column the database did not send keeps what is stored.
+                for (name, template) in
+                    templates.iter().filter(|(_, template)| !template.reads_unavailable(self.record))
+                {
+                    let is_null =
+                        template.only_field().and_then(|path| path.find(doc)).is_some_and(Value::is_null);
+                    fields.push((name.as_bytes().into(), (!is_null).then_some(Either::One(template))));
+                }
+            }
             None if doc.root().kind() == Kind::Map => {
                 let pairs = doc.root().pairs();
                 fields.extend(pairs.map(|(name, value)| {
@@ -156,7 +161,7 @@ impl Writer<'_> {
                 ));
             }
         }
-        if fields.is_empty() {
+        if fields.is_empty() && hset.fields.is_none() {
             return Err("the record has no fields for a hash".into());
         }
         let sets = fields.iter().any(|(_, value)| value.is_some());
@@ -175,7 +180,7 @@ impl Writer<'_> {
             fields.iter().filter(|(_, value)| value.is_none()).for_each(|(name, _)| self.out.word(name));
         }
         if let Some(seconds) = ttl {
-            self.begin("EXPIRE", &hset.key, true)?;
+            self.begin("EXPIRE", &hset.key, !fields.is_empty())?;
             self.number(seconds);
         }
         Ok(())
@@ -186,11 +191,7 @@ impl Writer<'_> {
         for word in &command.rest {
             let Either::Many(spread) = word else { continue };
             let list = spread.spread.require(doc)?;
-            // Lua has one empty table, which is written as a map.
-            if matches!(list.kind(), Kind::List | Kind::Map)
-                && list.items().next().is_none()
-                && list.pairs().next().is_none()
-            {
+            if list.is_list_or_empty_table() && list.items().next().is_none() {
                 return Ok(());
             }
             if list.kind() != Kind::List || list.items().any(Value::is_null) {

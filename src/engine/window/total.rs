@@ -94,7 +94,7 @@ impl Total {
     pub fn emit(&self, doc: &mut Doc) {
         match self.integer() {
             Some(integer) => doc.integer(integer),
-            None => doc.decimal(&self.digits()),
+            None => doc.number(&self.digits()),
         }
     }
 }

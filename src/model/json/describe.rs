@@ -8,10 +8,14 @@ impl Value<'_> {
     /// For a record that is still wrapped in something: what that is, and the setting that unwraps it.
     pub fn describe_wrapping(self) -> Option<&'static str> {
         let holds_json = |text: &[u8]| matches!(text.trim_ascii_start(), [b'{' | b'[', ..]);
+        let is_change_event =
+            |value: Value| [&b"op"[..], b"after", b"source"].iter().all(|key| value.get(key).is_some());
         if self.kind() == Kind::List {
             Some("the record is a list; to read each item as a record, set `split: \".\"` on the source")
         } else if self.string().is_some_and(|text| holds_json(&text)) {
             Some("the record is a string with JSON inside; set `envelope: json_string` on the source")
+        } else if is_change_event(self) || self.get(b"payload").is_some_and(is_change_event) {
+            Some("the record is a change event; to read its row, set `envelope: debezium` on the source")
         } else if self.get(b"schema").is_some() && self.get(b"payload").is_some() {
             Some(
                 "the record has Kafka Connect's `schema` and `payload`; set `envelope: connect` on the source",
@@ -54,9 +58,10 @@ impl Value<'_> {
             }
         }
         format!(
-            "has a string that is not UTF-8 in the field `{:.200}`, which JSON cannot carry; cut text with \
-             utf8.offset, and encode bytes with etl.base64",
-            path.trim_start_matches('.')
+            "has a string that is not UTF-8 in the field `{field:.200}`, which JSON cannot carry; write that field by \
+             itself, as in `value: \"{{{{ {field:.200} }}}}\"`; or in Lua, cut text with utf8.offset, and encode bytes \
+             with etl.base64",
+            field = path.trim_start_matches('.')
         )
     }
 }

@@ -123,6 +123,15 @@ impl<'a> Value<'a> {
         self.kind() == Kind::Null
     }
 
+    pub fn boolean(self) -> Option<bool> {
+        matches!(self.kind(), Kind::True | Kind::False).then_some(self.kind() == Kind::True)
+    }
+
+    /// Lua has one empty table, which is written as a map.
+    pub fn is_list_or_empty_table(self) -> bool {
+        self.kind() == Kind::List || self.kind() == Kind::Map && self.pairs().next().is_none()
+    }
+
     /// About how many items or pairs there are, for sizing a container.
     pub fn size_hint(self) -> usize {
         self.token.size.into()

@@ -50,9 +50,20 @@ impl Doc {
         Ok(())
     }
 
-    /// `digits` must be a JSON number with a fraction.
-    pub fn decimal(&mut self, digits: &str) {
-        self.token(Kind::Float, digits.as_bytes());
+    /// In the fewest digits that give the same number of that width. NaN and infinity are null.
+    #[inline]
+    pub fn float_or_null(&mut self, value: impl ryu::Float + Into<f64>) {
+        if value.into().is_finite() {
+            self.token(Kind::Float, ryu::Buffer::new().format_finite(value).as_bytes());
+        } else {
+            self.null();
+        }
+    }
+
+    /// `digits` must be a JSON number.
+    pub fn number(&mut self, digits: &str) {
+        let kind = if digits.contains(['.', 'e', 'E']) { Kind::Float } else { Kind::Integer };
+        self.token(kind, digits.as_bytes());
     }
 
     #[inline]
@@ -96,6 +107,17 @@ impl Doc {
     pub fn key(&mut self, name: &[u8]) {
         self.string(name);
         self.text.push(b':');
+    }
+
+    /// For a name that needs no escaping, as those of a schema's fields do not.
+    #[inline]
+    pub fn plain_key(&mut self, name: &str) {
+        self.separate();
+        self.text.push(b'"');
+        let start = self.text.len();
+        self.text.extend_from_slice(name.as_bytes());
+        self.index(Kind::Plain, start);
+        self.text.extend_from_slice(b"\":");
     }
 
     pub fn begin_list(&mut self) -> Open {

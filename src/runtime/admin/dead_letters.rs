@@ -3,10 +3,36 @@
 use std::time::Duration;
 
 use super::Admin;
-use crate::model::dead_letter::Entry;
+use crate::codec::Schemas;
+use crate::model::dead_letter::{DeadLetter, Entry, Extent, Resume};
 use crate::runtime::fatal::Fatal;
 use crate::runtime::notes;
-use crate::status::Wait;
+use crate::status::{CHECKPOINT, Trouble, Wait};
+
+/// Decodes the Avro and Protobuf values that sources' dead letters hold.
+#[derive(Default)]
+pub struct PayloadReader {
+    schemas: Schemas,
+    /// After a trouble the registry is not asked again, since a person is waiting.
+    pub trouble: Option<Trouble>,
+}
+
+impl PayloadReader {
+    /// Gives `None` for any other payload, and for one that cannot be decoded.
+    pub async fn as_json(&mut self, admin: &Admin<'_>, letter: &DeadLetter) -> Option<String> {
+        let is_whole =
+            matches!(letter.resume, Resume::Source { extent: Extent::Whole, tombstone: false, .. });
+        let decoding = admin.plan.nodes[admin.plan.find(&letter.stage)?].decoding()?;
+        if !is_whole || decoding.value.language().is_none() || self.trouble.is_some() {
+            return None;
+        }
+        let wait = admin.status.wait(CHECKPOINT, None);
+        let decoded = admin
+            .connections
+            .decode(&wait, (decoding, &mut self.schemas), |decoder| decoder.as_json(&letter.payload));
+        decoded.await.map_err(|trouble| self.trouble = Some(trouble)).ok()?.ok()
+    }
+}
 
 /// Who runs a replay that has been asked for.
 pub enum Replayer {
@@ -29,7 +55,7 @@ impl Admin<'_> {
     pub async fn each_dead_letter(
         &self,
         until: &str,
-        mut visit: impl FnMut(Entry) -> bool,
+        mut visit: impl AsyncFnMut(Entry) -> bool,
     ) -> Result<(), Fatal> {
         let mut after: Option<String> = None;
         loop {
@@ -38,8 +64,13 @@ impl Admin<'_> {
             };
             let page = self.step("reading dead letters", read).await?;
             after = page.last().map(|(id, _)| id.clone());
-            if after.is_none() || !page.into_iter().all(&mut visit) {
+            if after.is_none() {
                 return Ok(());
+            }
+            for entry in page {
+                if !visit(entry).await {
+                    return Ok(());
+                }
             }
         }
     }

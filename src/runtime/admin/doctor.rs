@@ -1,16 +1,21 @@
 //! Checks the live servers against a pipeline. Each check is tried once, and nothing is written.
 
+use super::latest::latest_record;
+use crate::codec::Schemas;
 use crate::config::Plan;
+use crate::config::plan::{Decoding, NodeId};
 use crate::config::spec::Delivery;
 use crate::kafka::{Kafka, Position, Writer};
+use crate::model::finding::{Finding, Severity};
 use crate::model::{Name, TaskId};
-use crate::redis::{Finding, Home, Redis, Severity};
+use crate::redis::{Home, Redis};
+use crate::registry::Registry;
 use crate::runtime::connections::{Connections, needed_commands};
 use crate::runtime::fatal::Fatal;
 use crate::runtime::limits::home_limit;
 use crate::runtime::notes;
-use crate::runtime::start::group_conflict;
-use crate::runtime::topics::Topics;
+use crate::runtime::start::{NONE_KNOWN, group_conflict, matching_topics};
+use crate::runtime::topics::{Topics, check_truncates, partition_count};
 use crate::status::{CHECKPOINT, Status, Trouble, Wait};
 
 struct Doctor<'a, F> {
@@ -29,13 +34,19 @@ pub async fn doctor(plan: &Plan, file: &str, report: impl FnMut(Finding)) -> Res
         is_home_up |= checked.is_ok() && redis.name == plan.home;
         checked.unwrap_or_else(|trouble| doctor.fail(trouble));
     }
-    match doctor.kafka(&kafka, file).await {
-        Ok(topics) if is_home_up => doctor
-            .stored(&connections.home, &topics, file)
-            .await
-            .unwrap_or_else(|trouble| doctor.fail(trouble)),
-        Ok(_) => {}
-        Err(trouble) => doctor.fail(trouble),
+    if plan.spec.schema_registry.is_some() {
+        doctor.registry(connections.registry()).await.unwrap_or_else(|trouble| doctor.fail(trouble));
+    }
+    let Ok(topics) = doctor.kafka(&kafka, file).await.map_err(|trouble| doctor.fail(trouble)) else {
+        return Ok(());
+    };
+    for (id, node) in plan.nodes.iter().enumerate() {
+        if let Some(decoding) = node.decoding() {
+            doctor.source((&kafka, &connections), &topics, id, decoding).await;
+        }
+    }
+    if is_home_up {
+        doctor.stored(&connections.home, &topics, file).await.unwrap_or_else(|trouble| doctor.fail(trouble));
     }
     Ok(())
 }
@@ -83,12 +94,79 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
         Ok(())
     }
 
+    async fn registry(&mut self, registry: &Registry) -> Result<(), Trouble> {
+        let count = registry.subject_count(&self.wait).await?;
+        self.say(Severity::Fine, registry.label(), format!("reachable and logged in, with {count} subjects"));
+        for (sink, subject) in self.plan.subjects() {
+            let about = format!("subject {}", subject.name);
+            match registry.subject(&self.wait, subject).await? {
+                Ok(_) => self.say(Severity::Fine, about, format!("its latest version serves sink {sink}")),
+                Err(why) => self.say(Severity::Failure, about, why),
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows what the source makes of the latest record of the first of its topics that has one.
+    async fn source(
+        &mut self,
+        (kafka, connections): (&Kafka, &Connections),
+        topics: &Topics,
+        id: NodeId,
+        decoding: &Decoding,
+    ) {
+        let (plan, node) = (self.plan, &self.plan.nodes[id]);
+        let (about, names) = (format!("source {}", node.name), plan.topics_at(id, topics));
+        match node.pattern() {
+            Some(pattern) if names.is_empty() => self.say(
+                Severity::Warning,
+                &*about,
+                format!("`{pattern}` matches no topic; it must match a whole name"),
+            ),
+            Some(pattern) => {
+                let names: Vec<_> = names.iter().map(|name| name.as_str()).collect();
+                self.say(Severity::Fine, &*about, format!("`{pattern}` matches {}", names.join(", ")))
+            }
+            None => {}
+        }
+        for topic in names.into_iter().filter(|topic| topics.contains_key(topic)) {
+            let sample =
+                match latest_record((kafka, plan), &self.wait, topic, partition_count(topics, topic)).await {
+                    Ok(Some(sample)) => sample,
+                    Ok(None) => continue,
+                    Err(trouble) => {
+                        return self.say(
+                            Severity::Warning,
+                            about,
+                            format!("no record of {topic} could be fetched: {trouble}"),
+                        );
+                    }
+                };
+            let (at, schemas) = (
+                format!("the latest record, at {}, offset {},", sample.task, sample.offset),
+                &mut Schemas::default(),
+            );
+            let decoded = connections.decode(&self.wait, (decoding, schemas), |decoder| {
+                decoder.describe(sample.key.as_deref(), &sample.value)
+            });
+            return match decoded.await {
+                Ok(Ok(record)) => self.say(
+                    Severity::Fine,
+                    about,
+                    format!("{at} reads as {:.300}", record.replace(char::is_control, " ")),
+                ),
+                Ok(Err(why)) => self.say(Severity::Warning, about, format!("{at} cannot be read: {why}")),
+                Err(trouble) => {
+                    self.say(Severity::Unknown, about, format!("{at} could not be decoded: {trouble}"))
+                }
+            };
+        }
+    }
+
     async fn kafka(&mut self, kafka: &Kafka, file: &str) -> Result<Topics, Trouble> {
         let (plan, mut topics) = (self.plan, Topics::new());
-        let read = plan
-            .nodes
-            .iter()
-            .flat_map(|node| node.topics().into_iter().map(|topic| (topic, node.source().is_none())));
+        let entries = plan.entries(&matching_topics(kafka, &self.wait, plan, &NONE_KNOWN).await?);
+        let read = entries.iter().map(|(topic, entry)| (*topic, plan.nodes[*entry].source().is_none()));
         let written = plan.nodes.iter().filter_map(|node| node.sink()?.topic());
         let tables = plan.spec.tables.values().filter_map(|table| Some(table.topic?.0));
         for (number, (name, is_rekey)) in
@@ -124,14 +202,18 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
                 ),
             }
         }
+        if let Err(refused) = check_truncates(plan, &topics) {
+            self.say(Severity::Failure, "on_truncate", refused.message);
+        }
         let about = format!("group {}", plan.group());
-        let read: Topics =
-            topics.clone().into_iter().filter(|(name, _)| plan.topics().contains(name)).collect();
+        let read: Topics = topics.clone().into_iter().filter(|(name, _)| plan.entry(*name).is_ok()).collect();
         if let Ok(Some(conflict)) = group_conflict(kafka, &self.wait, plan, &read, file).await {
             self.say(Severity::Failure, about, conflict.message);
             return Ok(topics);
         }
-        let first = TaskId { topic: plan.topics()[0], partition: 0 };
+        let Some(first) = entries.first().map(|(topic, _)| TaskId { topic: *topic, partition: 0 }) else {
+            return Ok(topics);
+        };
         match (kafka.group_offset(&self.wait, first).await, kafka.member_count(&self.wait).await) {
             (Ok(Some(offset)), Ok(members @ 1..)) if offset.writer == Writer::OtherTool => {
                 self.say(Severity::Warning, about, format!("another tool is using it, with {members} running; stop that first, or choose another kafka.group"));

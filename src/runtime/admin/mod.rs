@@ -2,12 +2,13 @@
 
 mod dead_letters;
 mod doctor;
+mod latest;
 mod reset;
 mod rewind;
 
 use std::sync::Arc;
 
-pub use dead_letters::Replayer;
+pub use dead_letters::{PayloadReader, Replayer};
 pub use doctor::doctor;
 pub use reset::Reset;
 

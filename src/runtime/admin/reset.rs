@@ -149,7 +149,9 @@ impl Admin<'_> {
         start: Start,
     ) -> Result<BTreeSet<NodeId>, Fatal> {
         let (plan, mut losing) = (self.plan, BTreeSet::new());
-        for (topic, source) in plan.entries().filter(|(_, entry)| plan.nodes[*entry].source().is_some()) {
+        for (topic, source) in
+            plan.entries(topics).into_iter().filter(|(_, entry)| plan.nodes[*entry].source().is_some())
+        {
             let tasks = tasks_of(topics, topic);
             let earliest = self.offsets(tasks.clone(), Position::Earliest).await?;
             let starts = self.offsets(tasks, self.position(start, source)).await?;
@@ -174,7 +176,7 @@ impl Admin<'_> {
 
     async fn move_to(&self, topics: &Topics, start: Start) -> Result<String, Fatal> {
         let (home, mut positions) = (&self.connections.home, Vec::new());
-        for (topic, entry) in self.plan.entries() {
+        for (topic, entry) in self.plan.entries(topics) {
             // What a re-key topic still holds was made from the input that is being left behind.
             let to = if self.plan.nodes[entry].source().is_some() {
                 self.position(start, entry)
@@ -201,6 +203,9 @@ impl Admin<'_> {
             self.step(&format!("resetting {task}"), replace).await?;
         }
         let mut new_notes = BTreeMap::from([(notes::VERSION.to_owned(), FORMAT.to_string())]);
+        let patterns = self.plan.nodes.iter().filter_map(|node| Some((node.name, node.pattern()?)));
+        new_notes
+            .extend(patterns.map(|(source, pattern)| (notes::pattern_field(source), pattern.to_string())));
         if let Start::At(time) = start {
             let windows = rewind::to(self.plan, time).windows.into_iter();
             new_notes
@@ -211,6 +216,9 @@ impl Admin<'_> {
             for field in old_notes.keys().chain(new_notes.keys()) {
                 home.note(wait, self.limit, field, new_notes.get(field).map(String::as_str)).await;
             }
+            if positions.is_empty() {
+                return Ok(());
+            }
             unless_refused(wait, || self.kafka.commit(wait, positions.clone())).await
         };
         self.step("finishing the reset", finish).await?;
@@ -219,7 +227,7 @@ impl Admin<'_> {
 
     async fn clear(&self, topics: &Topics, stage: &str) -> Result<String, Fatal> {
         let mut cleared = 0;
-        for (topic, entry) in self.plan.entries() {
+        for (topic, entry) in self.plan.entries(topics) {
             let (node, tasks) = (&self.plan.nodes[entry], tasks_of(topics, topic));
             // The records on their way to a re-keyed stage go with its state.
             let is_own_topic = *node.name == *stage && node.source().is_none();

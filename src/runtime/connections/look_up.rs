@@ -2,9 +2,10 @@
 
 use super::Connections;
 use crate::config::Plan;
-use crate::config::plan::{Kind, LookupPlan};
+use crate::config::plan::{Kind, LookupPlan, SinkPlan};
+use crate::model::key_scan::Cursor;
 use crate::runtime::limits::limit_of;
-use crate::status::{CHECKPOINT, Trouble, Waits};
+use crate::status::{CHECKPOINT, Waits};
 use crate::task::{Answer, Need};
 
 impl<P> Connections<P> {
@@ -27,11 +28,25 @@ impl<P> Connections<P> {
                 Answer::Lookup(id, found)
             }
             Need::Schema(id) => {
-                let wait = waits.begin(CHECKPOINT);
-                wait.report(
-                    Trouble::new(format!("the schema {id}"), "the pipeline has no registry to ask").overdue(),
-                );
-                std::future::pending().await
+                let wait = waits
+                    .begin(plan.entry(waits.task.topic).map_or(CHECKPOINT, |entry| plan.nodes[entry].name));
+                Answer::Schema(id, wait.persist(|| self.schema(&wait, id)).await)
+            }
+            Need::Keys(scan) => {
+                let sink = &plan.nodes[scan.sink];
+                let Some(SinkPlan::Redis { connection, .. }) = sink.sink() else {
+                    unreachable!("only a Redis sink has keys")
+                };
+                let redis = self.redis_named(*connection).expect("a reload keeps the connections");
+                if scan.cursor == Cursor::default() {
+                    let pattern = String::from_utf8_lossy(&scan.pattern);
+                    tracing::info!(
+                        "a table in {} was truncated; sink {} is deleting {pattern}",
+                        waits.task.topic,
+                        sink.name
+                    );
+                }
+                Answer::Keys(redis.scan_keys(&waits.begin(sink.name), limit_of(sink), &scan).await)
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The servers that a pipeline's config names. Only the files here match on a kind of sink or lookup.
 
+mod decode;
 mod deliver;
 mod look_up;
 mod permissions;
@@ -14,6 +15,7 @@ use crate::config::Plan;
 use crate::kafka::{Kafka, Producer};
 use crate::model::Name;
 use crate::redis::{Home, Redis};
+use crate::registry::Registry;
 use crate::status::Status;
 
 /// All that tasks write to and look up in. The simulation puts its own Kafka in the place of `P`.
@@ -21,6 +23,7 @@ pub struct Connections<P = Producer> {
     /// In the config's order.
     pub redis: Vec<Arc<Redis>>,
     pub home: Arc<Home>,
+    registry: Option<Registry>,
     producer: P,
 }
 
@@ -40,7 +43,9 @@ impl<P> Connections<P> {
         let home = redis.iter().find(|redis| redis.name == plan.home).cloned();
         let home =
             home.ok_or_else(|| Fatal::config(format!("no Redis connection is named `{}`", plan.home)))?;
-        Ok(Self { home: Home { redis: home, pipeline: plan.spec.name }.into(), redis, producer })
+        let registry =
+            plan.spec.schema_registry.as_ref().map(Registry::new).transpose().map_err(Fatal::config)?;
+        Ok(Self { home: Home { redis: home, pipeline: plan.spec.name }.into(), redis, registry, producer })
     }
 
     fn redis_named(&self, name: Name) -> Option<&Redis> {

@@ -2,7 +2,7 @@
 
 use crate::config::Plan;
 use crate::config::plan::{Kind, LookupPlan, Read, SinkPlan, Write};
-use crate::config::spec::{Delivery, Ttl};
+use crate::config::spec::{Delivery, OnTruncate, Ttl};
 use crate::model::template::Template;
 use crate::redis::Redis;
 
@@ -22,6 +22,16 @@ pub fn needed_commands(plan: &Plan, redis: &Redis) -> Vec<Vec<String>> {
     }
     if spec.min_replicas > 0 {
         need(&["WAIT"], String::new());
+    }
+    let deletes_on_truncate = |id: &usize| {
+        plan.nodes[*id].source().is_some_and(|source| source.on_truncate == Some(OnTruncate::Delete))
+    };
+    for id in (0..plan.nodes.len()).filter(deletes_on_truncate).flat_map(|source| plan.downstream(source)) {
+        if let Some(sink @ SinkPlan::Redis { connection, .. }) = plan.nodes[id].sink()
+            && let Some(key) = sink.record_key().filter(|_| *connection == redis.name)
+        {
+            need(&["SCAN", "DEL"], sample(key));
+        }
     }
     for node in &plan.nodes {
         match &node.kind {

@@ -76,15 +76,15 @@ pub async fn run(services: &Arc<Services>, mut local: Local, handle: &Arc<TaskHa
             Ending::Failed(failure) => return Err(fatal(failure, id, &services.file)),
         }
     }
-    caution.halt.map_or(Ok(()), |(_, failure)| Err(fatal(failure, id, &services.file)))
+    caution.halt.map_or(Ok(()), |(_, failure)| Err(fatal(*failure, id, &services.file)))
 }
 
 fn fatal(failure: Failure, task: TaskId, file: &str) -> Fatal {
     Fatal::person(match failure {
         Failure::Deadline(message) => return Fatal::deadline(message),
-        Failure::Record { stage, origin, error } => {
+        Failure::Record { stage, origin, error, setting } => {
             format!(
-                "{error} (stage {stage}, {origin}). Exiting, as on_error says; that record is the next to be read"
+                "{error} (stage {stage}, {origin}). Exiting, as {setting} says; that record is the next to be read"
             )
         }
         Failure::Write { stage, origin, error } => {

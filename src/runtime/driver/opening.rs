@@ -165,7 +165,7 @@ impl Restorer for Restoring<'_> {
         }
         let first_count =
             self.notes.get(&notes::partitions_field(task.topic)).and_then(|count| count.parse().ok());
-        let is_original = first_count.is_none_or(|count| task.partition < count);
+        let is_original = first_count.map_or(self.entry.pattern().is_none(), |count| task.partition < count);
         let start =
             self.entry.source().filter(|_| is_original).map_or(Start::Earliest, |source| source.start);
         Ok(self.ask(|services, wait| async move { offset(&services, &wait, task, start.into()).await }).await)

@@ -46,7 +46,8 @@ impl Drain<'_> {
 
     pub async fn set_source_ends(&self, wait: &Wait) {
         let plan = current(self.plan);
-        for (topic, _) in plan.entries().filter(|(_, entry)| plan.nodes[*entry].source().is_some()) {
+        let entries = plan.entries(&self.topics.latest()).into_iter();
+        for (topic, _) in entries.filter(|(_, entry)| plan.nodes[*entry].source().is_some()) {
             self.set_ends(wait, topic, true).await;
         }
         if matches!(self.until, Until::End { .. }) {
@@ -65,7 +66,7 @@ impl Drain<'_> {
             }
             self.home.note(&wait(), limit, notes::REPLAY, None).await;
         }
-        for (topic, entry) in plan.entries() {
+        for (topic, entry) in plan.entries(&self.topics.latest()) {
             let node = &plan.nodes[entry];
             if node.source().is_none() {
                 self.set_ends(&self.status.wait(node.name, None), topic, false).await;

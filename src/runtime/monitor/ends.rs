@@ -1,6 +1,6 @@
 //! Tells each task where its partition ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use super::{CurrentPlan, current};
 use crate::config::Plan;
 use crate::config::plan::NodeId;
 use crate::kafka::{Kafka, Position};
+use crate::model::Name;
 use crate::runtime::handle::{Assigned, TaskHandle};
 use crate::runtime::pending::Pending;
 use crate::runtime::topics::Topics;
@@ -25,10 +26,11 @@ pub async fn run(
     topics: watch::Receiver<Topics>,
     tasks: Assigned,
 ) {
-    let mut probes: BTreeMap<Option<i32>, Pending<()>> = BTreeMap::new();
+    // By leader, each with the topics that it asks about.
+    let mut probes: BTreeMap<Option<i32>, (BTreeSet<Name>, Pending<()>)> = BTreeMap::new();
     loop {
         let plan = current(&plan);
-        let entries: BTreeMap<_, _> = plan.entries().collect();
+        let entries: BTreeMap<_, _> = plan.entries(&topics.borrow()).into_iter().collect();
         let mut by_leader: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (task, handle) in tasks.borrow().iter() {
             let leader = topics
@@ -40,11 +42,16 @@ pub async fn run(
                 .or_default()
                 .extend(entries.get(&task.topic).map(|entry| (handle.clone(), *entry)));
         }
-        probes.retain(|leader, probe| !probe.is_finished() && by_leader.contains_key(leader));
+        probes.retain(|leader, (asked, probe)| {
+            !probe.is_finished()
+                && by_leader.contains_key(leader)
+                && asked.iter().all(|topic| entries.contains_key(topic))
+        });
         for (leader, tasks) in by_leader {
-            probes
-                .entry(leader)
-                .or_insert_with(|| Pending::here(probe(kafka.clone(), status.clone(), plan.clone(), tasks)));
+            probes.entry(leader).or_insert_with(|| {
+                let asked = tasks.iter().map(|(handle, _)| handle.task.topic).collect();
+                (asked, Pending::here(probe(kafka.clone(), status.clone(), plan.clone(), tasks)))
+            });
         }
         tokio::time::sleep(LOOK_EVERY).await;
     }

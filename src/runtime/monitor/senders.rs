@@ -57,9 +57,9 @@ impl Senders {
 
     pub async fn slowest(&self, plan: &Plan, wait: &Wait, asking: TaskId) -> Option<Slowest> {
         let (mut known, mut slowest) = (self.seen.lock().await, None::<Slowest>);
-        let fellows = plan.fellow_senders(asking.topic);
-        for (topic, entry) in plan.entries().filter(|(topic, _)| fellows.contains(topic)).collect::<Vec<_>>()
-        {
+        let fellows = plan.fellow_senders(asking.topic, &self.topics.borrow());
+        let entries = plan.entries(&self.topics.borrow());
+        for (topic, entry) in entries.into_iter().filter(|(topic, _)| fellows.contains(topic)) {
             let seen = known.entry(topic).or_default();
             self.refresh(plan, wait, topic, seen).await;
             // An empty partition has no watermark until it counts as idle, and will then jump ahead.
@@ -90,7 +90,16 @@ impl Senders {
         let tasks = tasks_of(&self.topics.borrow(), topic);
         seen.ends.retain(|(at, _)| at.elapsed() < END_AGES.1);
         if seen.ends.last().is_none_or(|(at, _)| at.elapsed() >= END_AGES.0) {
-            let ends = wait.persist(|| self.kafka.offsets(wait, tasks.clone(), Position::Latest)).await;
+            let ask = || async {
+                // A pattern's topic may be deleted meanwhile.
+                let is_read = self.topics.borrow().contains_key(&topic);
+                if is_read {
+                    self.kafka.offsets(wait, tasks.clone(), Position::Latest).await
+                } else {
+                    Ok(Vec::new())
+                }
+            };
+            let ends = wait.persist(ask).await;
             seen.ends.drain(..seen.ends.len().saturating_sub(1));
             seen.ends.push((Instant::now(), ends));
         }

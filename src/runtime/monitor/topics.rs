@@ -10,9 +10,10 @@ use crate::kafka::{Kafka, Topic};
 use crate::model::Name;
 use crate::runtime::fatal::Fatal;
 use crate::runtime::notes;
-use crate::runtime::start::group_conflict;
-use crate::runtime::topics::{Topics, made_anew};
-use crate::status::{CHECKPOINT, Status};
+use crate::runtime::options::{Options, Until};
+use crate::runtime::start::{group_conflict, matching_topics};
+use crate::runtime::topics::{Topics, check_truncates, made_anew, show_unmatched};
+use crate::status::{CHECKPOINT, Status, Trouble, Wait};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// The group's offsets are looked at on every so many rounds.
@@ -23,6 +24,8 @@ pub struct TopicMonitor {
     status: Arc<Status>,
     plan: CurrentPlan,
     file: Arc<str>,
+    /// A run with an end keeps to the topics that it began with.
+    follows_patterns: bool,
     topics: watch::Sender<Topics>,
 }
 
@@ -31,7 +34,7 @@ impl TopicMonitor {
         kafka: &Arc<Kafka>,
         status: &Arc<Status>,
         plan: &CurrentPlan,
-        file: &Arc<str>,
+        options: &Options,
         topics: Topics,
     ) -> Arc<Self> {
         let topics = watch::Sender::new(topics);
@@ -39,7 +42,8 @@ impl TopicMonitor {
             kafka: kafka.clone(),
             status: status.clone(),
             plan: plan.clone(),
-            file: file.clone(),
+            file: Arc::from(&*options.file),
+            follows_patterns: options.until == Until::Stopped,
             topics,
         })
     }
@@ -63,11 +67,52 @@ impl TopicMonitor {
                 for name in self.latest().into_keys() {
                     self.refresh(name).await?;
                 }
+                if self.follows_patterns {
+                    self.add_new_matches().await?;
+                }
                 if round == 1 {
                     self.check_group().await?;
                 }
             }
         }
+    }
+
+    async fn add_new_matches(&self) -> Result<(), Fatal> {
+        let (plan, known) = (current(&self.plan), self.latest());
+        let Some(source) = plan.nodes.iter().find(|node| node.pattern().is_some()) else { return Ok(()) };
+        let wait = self.status.wait(source.name, None);
+        let found = wait.persist(|| matching_topics(&self.kafka, &wait, &plan, &known)).await;
+        if found.is_empty() {
+            return Ok(());
+        }
+        found
+            .keys()
+            .for_each(|topic| tracing::info!("the new topic {topic} matches a pattern, and will be read"));
+        let mut after = self.latest();
+        after.extend(found);
+        self.publish(after)
+    }
+
+    /// Lets go of a pattern's topic that has been deleted. Tells whether it did.
+    async fn forget_if_deleted(&self, name: Name, wait: &Wait) -> Result<bool, Trouble> {
+        // A second question, so that one broker which is behind does not decide.
+        if !self.follows_patterns || !self.kafka.topic_names(wait, |found| *found == *name).await?.is_empty()
+        {
+            return Ok(false);
+        }
+        if self.topics.send_if_modified(|topics| topics.remove(&name).is_some()) {
+            tracing::info!("the topic {name} has been deleted, and is no longer read");
+            show_unmatched(&self.status, &current(&self.plan), &self.latest());
+        }
+        Ok(true)
+    }
+
+    fn publish(&self, topics: Topics) -> Result<(), Fatal> {
+        let plan = current(&self.plan);
+        check_truncates(&plan, &topics)?;
+        show_unmatched(&self.status, &plan, &topics);
+        self.topics.send_replace(topics);
+        Ok(())
     }
 
     /// Two pipelines that start together both pass the check at the start. One failed attempt is left at that.
@@ -82,14 +127,16 @@ impl TopicMonitor {
     /// Asks for a topic until it is there, and takes in what has changed.
     pub async fn refresh(&self, name: Name) -> Result<(), Fatal> {
         let (plan, kafka) = (current(&self.plan), &self.kafka);
-        let wait = self.status.wait(plan.nodes[plan.entry(name)?].name, None);
+        let entry = &plan.nodes[plan.entry(name)?];
+        let wait = self.status.wait(entry.name, None);
         let find = || async {
-            kafka
-                .topic(&wait, name)
-                .await?
-                .ok_or_else(|| kafka.trouble(format!("the topic {name} no longer exists")))
+            match kafka.topic(&wait, name).await? {
+                None if entry.pattern().is_some() && self.forget_if_deleted(name, &wait).await? => Ok(None),
+                None => Err(kafka.trouble(format!("the topic {name} no longer exists"))),
+                found => Ok(found),
+            }
         };
-        let found: Topic = wait.persist(find).await;
+        let Some(found) = wait.persist(find).await else { return Ok(()) };
         let before = self.latest();
         let old = before.get(&name).unwrap_or(&found);
         if found.is_other_than(&old.id) {
@@ -109,7 +156,6 @@ impl TopicMonitor {
                 notes::check_fingerprint(node.name, &was.encode(), &is, &self.file)?;
             }
         }
-        self.topics.send_replace(after);
-        Ok(())
+        self.publish(after)
     }
 }

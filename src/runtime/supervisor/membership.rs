@@ -16,6 +16,7 @@ use crate::runtime::fatal::Fatal;
 use crate::runtime::handle::TaskHandle;
 use crate::runtime::monitor::{CurrentPlan, current};
 use crate::runtime::start::{JOINING, timed_out};
+use crate::runtime::topics::Topics;
 use crate::runtime::worker::Worker;
 use crate::status::{CHECKPOINT, Phase, Status, TaskStats, Wait};
 
@@ -27,6 +28,7 @@ pub struct Membership<'a> {
     pub status: &'a Arc<Status>,
     pub kafka: &'a Kafka,
     pub plan: &'a CurrentPlan,
+    pub topics: watch::Receiver<Topics>,
     pub workers: &'a [Worker],
     pub assigned: watch::Sender<BTreeMap<TaskId, Arc<TaskHandle>>>,
     /// Cancelled once the first tasks have all been restored.
@@ -35,18 +37,31 @@ pub struct Membership<'a> {
 
 impl Membership<'_> {
     pub async fn run(self) -> Result<Infallible, Fatal> {
-        let joined = self.kafka.join(&current(self.plan).topics());
-        let mut rebalances =
-            joined.map_err(|why| Fatal::person(format!("cannot join the consumer group: {why}")))?;
+        let (mut rebalances, mut subscribed) = (self.kafka.rebalances(), Vec::new());
+        let mut topics = self.topics.clone();
         self.status.show_step(JOINING);
-        // Lives from losing tasks until the next assignment.
-        let mut rebalancing = Some(self.status.wait(CHECKPOINT, None));
+        // Lives from losing tasks, or asking for other topics, until the next assignment.
+        let mut rebalancing = None;
         // The worker that each task runs on.
         let mut placed = BTreeMap::new();
         loop {
+            let wanted: Vec<_> = topics.borrow_and_update().keys().copied().collect();
+            if wanted != subscribed {
+                let wait = rebalancing.get_or_insert_with(|| self.status.wait(CHECKPOINT, None));
+                let joined = self.kafka.subscribe(wait, wanted.clone()).await;
+                joined.map_err(|why| Fatal::person(format!("cannot join the consumer group: {why}")))?;
+                subscribed = wanted;
+            }
+            if subscribed.is_empty() {
+                rebalancing = None;
+            }
             let is_settled = self.has_started.is_cancelled() && rebalancing.is_none();
             let patience = if is_settled { Duration::from_secs(3600) } else { TICK };
-            match tokio::time::timeout(patience, rebalances.recv()).await {
+            let event = tokio::select! {
+                event = tokio::time::timeout(patience, rebalances.recv()) => event,
+                Ok(()) = topics.changed() => continue,
+            };
+            match event {
                 Ok(Some(Rebalance::Assigned(tasks))) => {
                     rebalancing = None;
                     log_tasks("took", &tasks);

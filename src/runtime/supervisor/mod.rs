@@ -92,19 +92,21 @@ impl Supervisor {
         let found = steps.find_topics(&kafka).await?;
         steps.check_group(&kafka, &found, &file).await?;
 
-        let partitions = found.values().map(|topic| topic.leaders.len()).sum();
+        // The memory for fetching is shared out once, so room is left for topics that appear later.
+        let room = if first_plan.has_patterns() { 32 } else { 0 };
+        let partitions = room + found.values().map(|topic| topic.leaders.len()).sum::<usize>();
         let fetcher =
             Fetcher::new(&first_plan.spec.kafka, first_plan.group(), partitions).map_err(Fatal::config)?;
         let ((plan_in_force, plan), (assigned, tasks)) =
             (watch::channel(first_plan.clone()), watch::channel(Default::default()));
         let (topics, requests) =
-            (TopicMonitor::new(&kafka, status, &plan, &file, found), RequestMonitor::new(&tasks));
+            (TopicMonitor::new(&kafka, status, &plan, options, found), RequestMonitor::new(&tasks));
         let (home, main, restored) =
             (connections.home.clone(), tokio::runtime::Handle::current(), Arc::<Notify>::default());
         let services = Arc::new(Services {
             status: status.clone(),
             senders: Senders::new(&kafka, &home, topics.subscribe(), requests.subscribe()),
-            connections,
+            connections: connections.clone(),
             kafka: kafka.clone(),
             fetcher,
             topics: topics.clone(),
@@ -135,7 +137,7 @@ impl Supervisor {
             options,
             alarm,
             kafka,
-            home,
+            connections: &connections,
             topics: &topics,
             workers,
             tasks: &tasks,
@@ -178,8 +180,15 @@ impl Supervisor {
             Pending::here(resting::run(home.clone(), status.clone(), plan.clone(), tasks.clone())),
         ];
         let has_started = CancellationToken::new();
-        let membership =
-            Membership { status, kafka, plan: &plan, workers, assigned, has_started: &has_started };
+        let membership = Membership {
+            status,
+            kafka,
+            plan: &plan,
+            topics: topics.subscribe(),
+            workers,
+            assigned,
+            has_started: &has_started,
+        };
         let end = async {
             has_started.cancelled().await;
             drain.run().await;

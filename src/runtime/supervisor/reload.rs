@@ -1,5 +1,6 @@
 //! Puts a plan in force, at the start or on a reload.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +10,11 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
 use crate::config::Plan;
+use crate::config::spec::SchemaRegistry;
+use crate::engine::Subjects;
 use crate::kafka::Kafka;
 use crate::model::table::Tables;
-use crate::redis::Home;
+use crate::runtime::connections::Connections;
 use crate::runtime::fatal::{Alarm, Fatal};
 use crate::runtime::files::FileWatcher;
 use crate::runtime::handle::{Assigned, wake_all};
@@ -20,6 +23,7 @@ use crate::runtime::notes;
 use crate::runtime::options::Options;
 use crate::runtime::start::{Steps, show_stages, timed_out};
 use crate::runtime::tables::{self, Followed};
+use crate::runtime::topics::Topics;
 use crate::runtime::worker::Worker;
 use crate::script;
 use crate::status::{Status, Wait};
@@ -33,7 +37,7 @@ pub struct Installer<'a> {
     pub options: &'a Options,
     pub alarm: &'a Alarm,
     pub kafka: &'a Arc<Kafka>,
-    pub home: &'a Home,
+    pub connections: &'a Arc<Connections>,
     pub topics: &'a TopicMonitor,
     pub workers: &'a [Worker],
     pub tasks: &'a Assigned,
@@ -46,10 +50,14 @@ impl Installer<'_> {
     /// their commits and deliver their outboxes, then restore under the new plan.
     pub async fn install(&mut self, plan: Arc<Plan>) -> Result<(), Fatal> {
         let steps = Steps { status: self.status, plan: &plan };
-        let followed = tables::load(steps, self.kafka, self.alarm, &self.tables).await?;
-        steps.run(INIT, async |wait| self.prepare(&plan, &tables::by_name(&followed), wait).await).await?;
+        let subjects = steps.fetch_subjects(self.connections).await?;
+        let loader =
+            tables::Loader { steps, kafka: self.kafka, connections: self.connections, alarm: self.alarm };
+        let followed = loader.load(&self.tables).await?;
+        let tables = tables::by_name(&followed);
+        steps.run(INIT, async |wait| self.prepare(&plan, &tables, &subjects, wait).await).await?;
         let check = async |wait: &Wait| {
-            notes::check(self.home, &plan, &self.topics.latest(), &self.options.file, wait).await
+            notes::check(&self.connections.home, &plan, &self.topics.latest(), &self.options.file, wait).await
         };
         steps.run("checking what redis has stored", check).await?;
 
@@ -67,9 +75,16 @@ impl Installer<'_> {
         Ok(())
     }
 
-    async fn prepare(&self, plan: &Arc<Plan>, tables: &Tables, wait: &Wait) -> Result<(), Fatal> {
-        let mut prepared =
-            std::pin::pin!(join_all(self.workers.iter().map(|worker| worker.prepare(plan, tables))));
+    async fn prepare(
+        &self,
+        plan: &Arc<Plan>,
+        tables: &Tables,
+        subjects: &Subjects,
+        wait: &Wait,
+    ) -> Result<(), Fatal> {
+        let mut prepared = std::pin::pin!(join_all(
+            self.workers.iter().map(|worker| worker.prepare(plan, tables, subjects))
+        ));
         loop {
             if let Ok(results) = tokio::time::timeout(LOOK_EVERY, &mut prepared).await {
                 return match results.into_iter().find_map(Result::err) {
@@ -114,7 +129,7 @@ impl Installer<'_> {
         };
         let plan = Steps { status: self.status, plan: &old }.run("reading the config", read).await?;
         let plan = Arc::new(plan.map_err(|problems| Fatal::config(problems.to_string()))?);
-        if let Some(what) = needs_restart(&old, &plan) {
+        if let Some(what) = needs_restart(&old, &plan, &self.topics.latest()) {
             return Err(Fatal::config(format!("a change of {what} needs a restart")));
         }
         Steps { status: self.status, plan: &plan }.find_topics(self.kafka).await?;
@@ -123,21 +138,31 @@ impl Installer<'_> {
 }
 
 /// What differs between two plans that only a restart can change.
-fn needs_restart(old: &Plan, new: &Plan) -> Option<&'static str> {
+fn needs_restart(old: &Plan, new: &Plan, known: &Topics) -> Option<&'static str> {
     let layout = |plan: &Plan| {
-        let mut topics: Vec<_> =
-            plan.entries().map(|(topic, entry)| (topic, plan.sender_topics(entry))).collect();
-        topics.sort();
-        topics
+        let entries = plan.entries(known).into_iter();
+        let topics: BTreeMap<_, _> =
+            entries.map(|(topic, entry)| (topic, plan.sender_topics(entry, known))).collect();
+        let patterns = plan.nodes.iter().filter_map(|node| Some((node.name, node.pattern()?.to_string())));
+        (topics, patterns.collect::<Vec<_>>())
     };
     let changes = [
         ("name", old.spec.name != new.spec.name),
         ("kafka", old.spec.kafka != new.spec.kafka),
         ("redis", old.spec.redis != new.spec.redis),
+        ("schema_registry", login_apart(old) != login_apart(new)),
         ("checkpoint.redis", old.home != new.home),
         ("http", old.spec.http != new.spec.http),
         ("runtime.workers", old.spec.runtime.workers != new.spec.runtime.workers),
         ("the topics that are read, or the re-key layout", layout(old) != layout(new)),
     ];
     changes.into_iter().find(|(_, changed)| *changed).map(|(what, _)| what)
+}
+
+/// The registry's section, without the secrets that are read from their files for each request.
+fn login_apart(plan: &Plan) -> Option<SchemaRegistry> {
+    let mut registry = plan.spec.schema_registry.clone()?;
+    registry.password.take_if(|_| registry.password_file.is_some());
+    registry.token.take_if(|_| registry.token_file.is_some());
+    Some(registry)
 }

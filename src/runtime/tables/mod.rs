@@ -1,10 +1,12 @@
 //! Loads the tables, and keeps them up to date.
 
 mod file;
+mod row;
 mod topic;
 
 use std::sync::Arc;
 
+use super::connections::Connections;
 use super::fatal::{Alarm, Fatal};
 use super::pending::Pending;
 use super::start::Steps;
@@ -26,35 +28,49 @@ pub fn by_name(followed: &[Arc<Followed>]) -> Tables {
     followed.iter().map(|followed| (followed.name, followed.table.clone())).collect()
 }
 
-/// Reads every table whole, except those of `old` that have not changed in the config.
-pub async fn load(
-    steps: Steps<'_>,
-    kafka: &Arc<Kafka>,
-    alarm: &Alarm,
-    old: &[Arc<Followed>],
-) -> Result<Vec<Arc<Followed>>, Fatal> {
-    let mut loaded = Vec::new();
-    for (name, spec) in &steps.plan.spec.tables {
-        if let Some(same) = old.iter().find(|old| old.name == *name && old.spec == *spec) {
-            loaded.push(same.clone());
-            continue;
+#[derive(Clone, Copy)]
+pub struct Loader<'a> {
+    pub steps: Steps<'a>,
+    pub kafka: &'a Arc<Kafka>,
+    pub connections: &'a Arc<Connections>,
+    pub alarm: &'a Alarm,
+}
+
+impl Loader<'_> {
+    /// Reads every table whole, except those of `old` that have not changed in the config.
+    pub async fn load(self, old: &[Arc<Followed>]) -> Result<Vec<Arc<Followed>>, Fatal> {
+        let mut loaded = Vec::new();
+        for (name, spec) in &self.steps.plan.spec.tables {
+            // A schema's file may have changed, though its name has not.
+            let may_be_same = spec.schema.is_none() && spec.key_schema.is_none();
+            if let Some(same) = old.iter().find(|old| may_be_same && old.name == *name && old.spec == *spec) {
+                loaded.push(same.clone());
+                continue;
+            }
+            let table = Table::default();
+            let load = async |wait: &Wait| self.fill(*name, spec, table.clone(), wait).await;
+            let follower = self.steps.run(&format!("loading table {name}"), load).await?;
+            tracing::info!("table {name} has {} rows", table.read().len());
+            loaded.push(Arc::new(Followed { name: *name, spec: spec.clone(), table, _follower: follower }));
         }
-        let table = Table::default();
-        let load = async |wait: &Wait| match (&spec.file, spec.topic) {
-            (Some(path), _) => {
-                let key = spec.key.clone().map(|key| key.0);
-                file::load(*name, path.0.clone(), key, table.clone(), steps.status.clone()).await
-            }
-            (None, Some(topic)) => {
-                topic::load(steps, kafka, (*name, topic.0), table.clone(), alarm.clone(), wait).await
-            }
-            (None, None) => Err(Fatal::config(format!("table {name} has neither a file nor a topic"))),
-        };
-        let follower = steps.run(&format!("loading table {name}"), load).await?;
-        tracing::info!("table {name} has {} rows", table.read().len());
-        loaded.push(Arc::new(Followed { name: *name, spec: spec.clone(), table, _follower: follower }));
+        Ok(loaded)
     }
-    Ok(loaded)
+
+    /// Gives what keeps the table up to date.
+    async fn fill(
+        self,
+        name: Name,
+        spec: &spec::Table,
+        table: Table,
+        wait: &Wait,
+    ) -> Result<Pending<()>, Fatal> {
+        let key = spec.key.clone().map(|key| key.0);
+        match (&spec.file, spec.topic) {
+            (Some(path), _) => file::load(name, path.0.clone(), key, table, self.steps.status.clone()).await,
+            (None, Some(topic)) => topic::load(self, (name, topic.0), key, table, wait).await,
+            (None, None) => Err(Fatal::config(format!("table {name} has neither a file nor a topic"))),
+        }
+    }
 }
 
 /// Freeing a large table takes too long for the main thread.

@@ -5,19 +5,21 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::replace_rows;
-use crate::codec::{Decoded, Decoder, Schemas, Unopened};
+use super::row::{Update, update_of};
+use super::{Loader, replace_rows};
+use crate::codec::{Decoder, Schemas, Undecoded};
+use crate::config::plan::Decoding;
 use crate::config::spec;
 use crate::kafka::{Fetcher, Kafka, Position, Reader, Topic};
 use crate::model::fetch::{Event, Records};
-use crate::model::json::Doc;
-use crate::model::record::Fetched;
+
 use crate::model::table::Table;
 use crate::model::{Name, TaskId};
-use crate::runtime::fatal::{Alarm, Fatal};
+use crate::runtime::connections::Connections;
+use crate::runtime::fatal::Fatal;
 use crate::runtime::pending::Pending;
-use crate::runtime::start::{Steps, existing_topic};
-use crate::status::{Status, Wait};
+use crate::runtime::start::existing_topic;
+use crate::status::{Status, Wait, wall_now};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const CHECK_TOPIC_EVERY: Duration = Duration::from_secs(2);
@@ -25,27 +27,31 @@ const WARN_AT_MOST_EVERY: Duration = Duration::from_secs(10);
 
 /// Fills the table, and gives what keeps it up to date.
 pub async fn load(
-    steps: Steps<'_>,
-    kafka: &Arc<Kafka>,
+    Loader { steps, kafka, connections, alarm }: Loader<'_>,
     (name, topic): (Name, Name),
+    key_field: Option<String>,
     table: Table,
-    alarm: Alarm,
     wait: &Wait,
 ) -> Result<Pending<()>, Fatal> {
     let found = existing_topic(kafka, wait, topic, &format!("table {name}")).await?;
-    let (status, spec, group) =
-        (steps.status.clone(), steps.plan.spec.kafka.clone(), steps.plan.group().into());
-    let mut reading = Reading::open(
-        Arc::new(Origin { name, topic, status, kafka: kafka.clone(), spec, group }),
-        found,
-        table,
-    )?;
+    let origin = Origin {
+        name,
+        topic,
+        decoding: steps.plan.table_decodings[&name].clone(),
+        key_field,
+        status: steps.status.clone(),
+        kafka: kafka.clone(),
+        connections: connections.clone(),
+        spec: steps.plan.spec.kafka.clone(),
+        group: steps.plan.group().into(),
+    };
+    let (mut reading, alarm) = (Reading::open(origin.into(), found, table)?, alarm.clone());
     reading.read_whole(wait).await?;
     if let (0, Some(first)) = (reading.tally.applied, &reading.tally.first_skipped) {
         let count = reading.tally.skipped;
         return Err(Fatal::person(format!(
             "table {name} would be empty: none of its topic's {count} records can be read. The first is {first}. \
-             A table needs records with a key and a JSON value; check that {topic} is the right topic"
+             A table needs records with a key and a JSON value, unless its `format` names another; check that {topic} is the right topic"
         )));
     }
     reading.warn_of_skipped();
@@ -56,8 +62,11 @@ pub async fn load(
 struct Origin {
     name: Name,
     topic: Name,
+    decoding: Decoding,
+    key_field: Option<String>,
     status: Arc<Status>,
     kafka: Arc<Kafka>,
+    connections: Arc<Connections>,
     spec: spec::Kafka,
     group: String,
 }
@@ -92,6 +101,7 @@ struct Reading {
     topic_id: String,
     /// Whether records were missed, so that rows may be here which the topic no longer has.
     is_stale: bool,
+    schemas: Schemas,
     tally: Tally,
 }
 
@@ -107,6 +117,7 @@ impl Reading {
             is_troubled: false,
             topic_id: found.id,
             is_stale: false,
+            schemas: Schemas::default(),
             tally: Tally::default(),
         })
     }
@@ -184,7 +195,8 @@ impl Reading {
 
     /// Takes what has been fetched, or waits a little for more. Tells whether there was any.
     async fn read(&mut self, wait: &Wait) -> Result<bool, Fatal> {
-        let (Origin { name, topic, kafka, .. }, mut found) = (&*self.origin, false);
+        let Origin { name, topic, kafka, decoding, key_field, connections, status, .. } = &*self.origin;
+        let (is_ordered, mut found) = (self.readers.len() == 1, false);
         for ((slot, is_whole), partition) in self.readers.iter_mut().zip(0..) {
             let task = TaskId { topic: *topic, partition };
             let reader = match slot {
@@ -199,17 +211,25 @@ impl Reading {
                 }
             };
             reader.keep_pace(!*is_whole).map_err(Fatal::person)?;
+            let (now, mut lacking) = (wall_now(), None);
             for _ in 0..1_000 {
+                let decoder = Decoder { decoding, schemas: &self.schemas, now };
                 match reader.next() {
-                    Some(Event::Record(fetched)) => match row_of(&fetched) {
-                        Ok((key, row)) => {
+                    Some(Event::Record(fetched)) => match update_of(decoder, &fetched, key_field.as_deref()) {
+                        Ok(Update::Truncate) if !is_ordered => status.warn(&format!("truncate of table {name}"), format!(
+                            "table {name} keeps rows that a truncate at {task}, offset {} has removed, since a truncate has \
+                             no order against the other partitions; give {topic} one partition",
+                            fetched.offset
+                        )),
+                        Ok(update) => {
                             self.tally.applied += 1;
-                            self.table
-                                .write()
-                                .set(key, row)
-                                .map_err(|why| Fatal::person(format!("table {name}: {why}")))?;
+                            update.apply(&mut self.table.write()).map_err(|why| Fatal::person(format!("table {name}: {why}")))?;
                         }
-                        Err(why) => self.tally.skip(task, fetched.offset, &why),
+                        Err(Undecoded::Bad(why)) => self.tally.skip(task, fetched.offset, &why),
+                        Err(Undecoded::Lacks(id)) => {
+                            lacking = Some((id, fetched.offset));
+                            break;
+                        }
                     },
                     Some(Event::Damaged { offset, why }) => {
                         self.tally.skip(task, offset, &format!("its batch is damaged: {why}"))
@@ -228,6 +248,11 @@ impl Reading {
                 }
                 found = true;
             }
+            if let Some(((id, offset), reader)) = lacking.zip(slot.as_mut()) {
+                reader.put_back(offset);
+                self.schemas.learn(id, wait.persist(|| connections.schema(wait, id)).await, wall_now());
+                found = true;
+            }
         }
         if found {
             tokio::task::yield_now().await;
@@ -235,20 +260,5 @@ impl Reading {
             let _ = tokio::time::timeout(LOOK_EVERY, self.wake.notified()).await;
         }
         Ok(found)
-    }
-}
-
-/// A record's key, and its row unless it removes one.
-fn row_of<'a>(fetched: &Fetched<'a>) -> Result<(&'a [u8], Option<Arc<Doc>>), String> {
-    let key = fetched.key.ok_or("it has no key")?;
-    let Some(value) = fetched.value else { return Ok((key, None)) };
-    let body = Decoder::TABLE.open(value, &Schemas::new()).map_err(|unopened| match unopened {
-        Unopened::Bad(why) => why,
-        Unopened::Lacks(id) => format!("it needs the schema {id}"),
-    })?;
-    let mut row = Doc::default();
-    match Decoder::TABLE.decode(&body, &mut row)? {
-        Decoded::Record => Ok((key, Some(row.into()))),
-        Decoded::Tombstone => Ok((key, None)),
     }
 }

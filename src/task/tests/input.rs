@@ -1,11 +1,12 @@
 //! Input that cannot simply be read: a failing record, large answers, damage, and an unknown schema.
 
 use super::*;
+use crate::model::key_scan::KeyPage;
 use crate::model::lookup::Found;
+use crate::schema::Schema;
 use crate::task::{Answer, Failure, StopAt};
 
 const EXITS: &str = "{name: strict, on_error: exit, lua: {source: 'function process(e) assert(e.k ~= \"bad\") return e end'}}";
-const LABELLED: &str = "format: labelled, framing: confluent";
 
 fn with_records(stages: &'static str, caution: Caution, keys: &[&str]) -> Run {
     let mut run = Pipeline { stages, caution, ..Pipeline::default() }.start();
@@ -24,13 +25,23 @@ fn stop_at(end: i64) -> Input {
     Input::StopAt(Some(StopAt { end: NextOffset(end), closes_windows: false }))
 }
 
-fn labelled(schema: u8, text: &str) -> Vec<u8> {
-    [&[0, 0, 0, 0, schema], text.as_bytes()].concat()
+fn from_avro() -> Pipeline {
+    Pipeline {
+        source: "format: avro",
+        settings: "schema_registry: {url: 'http://unused'}",
+        ..Pipeline::default()
+    }
+}
+
+/// A record of one short string.
+fn avro(schema: u8, text: &str) -> Vec<u8> {
+    [&[0, 0, 0, 0, schema, 2 * text.len() as u8], text.as_bytes()].concat()
 }
 
 /// Under this schema, a value's text is its field `k`.
 fn schema(id: u32) -> Input {
-    Input::Answered(Answer::Schema(id, b"k"[..].into()))
+    let text = r#"{"type": "record", "name": "R", "fields": [{"name": "k", "type": "string"}]}"#;
+    Input::Answered(Answer::Schema(id, Schema::avro(text, &[]).map(Into::into)))
 }
 
 #[test]
@@ -121,9 +132,9 @@ fn an_offset_that_is_out_of_range_ends_the_task_after_a_commit() {
 
 #[test]
 fn a_record_waits_for_its_schema_while_timers_and_commits_go_on() {
-    let mut run = Pipeline { source: LABELLED, stages: TIMER, ..Pipeline::default() }.start();
-    run.give(schema(1)).send_value(labelled(1, "a"));
-    run.send_value(labelled(2, "b")).send_value(labelled(2, "c")).advance_to(200_000);
+    let mut run = Pipeline { stages: TIMER, ..from_avro() }.start();
+    run.give(schema(1)).send_value(avro(1, "a"));
+    run.send_value(avro(2, "b")).send_value(avro(2, "c")).advance_to(200_000);
     assert_eq!(run.written(), ["a", "timer"]);
     assert_eq!(run.committed(), 1);
     assert_eq!(run.give(schema(2)).written(), ["a", "timer", "b", "c"]);
@@ -133,9 +144,9 @@ fn a_record_waits_for_its_schema_while_timers_and_commits_go_on() {
 
 #[test]
 fn a_replayed_letter_waits_for_its_schema_and_stays_in_the_stream_meanwhile() {
-    let mut run = Pipeline { source: LABELLED, ..Pipeline::default() }.start();
-    run.world.letters = vec![letter("1-0", 0, labelled(2, "old"))];
-    run.give(Input::Replay(Some("1-0".into()))).send_value(labelled(2, "new")).advance_to(5_000);
+    let mut run = from_avro().start();
+    run.world.letters = vec![letter("1-0", 0, avro(2, "old"))];
+    run.give(Input::Replay(Some("1-0".into()))).send_value(avro(2, "new")).advance_to(5_000);
     assert!(run.seen.commits.is_empty());
     assert_eq!(run.give(schema(2)).written(), ["old", "new"]);
     assert_eq!(run.seen.commits[0].batch.effects.replayed, ["1-0"]);
@@ -145,7 +156,37 @@ fn a_replayed_letter_waits_for_its_schema_and_stays_in_the_stream_meanwhile() {
 
 #[test]
 fn a_task_that_waits_for_a_schema_can_finish() {
-    let mut run = Pipeline { source: LABELLED, ..Pipeline::default() }.start();
-    assert!(run.send_value(labelled(2, "a")).give(Input::Finish).has_finished());
+    let mut run = from_avro().start();
+    assert!(run.send_value(avro(2, "a")).give(Input::Finish).has_finished());
     assert_eq!(run.committed(), 0);
+}
+
+#[test]
+fn an_id_that_the_registry_lacks_is_asked_for_again_only_after_a_while() {
+    let mut run = from_avro().start();
+    run.send_value(avro(2, "a")).give(Input::Answered(Answer::Schema(2, Err("unknown".into()))));
+    assert_eq!(run.send_value(avro(2, "b")).dead_letters(), 2);
+    assert_eq!(run.seen.needs.len(), 1);
+    assert_eq!(run.advance_to(6_000).send_value(avro(2, "c")).give(schema(2)).written(), ["c"]);
+}
+
+#[test]
+fn a_truncate_looks_for_keys_only_once_earlier_writes_are_confirmed_and_is_committed_after_them() {
+    let sinks = "{name: out, hset: {key: 'row:{{ id }}'}}";
+    let source = "envelope: debezium, on_truncate: delete";
+    let mut run = Pipeline { source, sinks, ..Pipeline::default() }.start();
+    run.slow_redis()
+        .send_value(br#"{"op": "c", "after": {"id": 1}}"#.into())
+        .send_value(br#"{"op": "t"}"#.into());
+    assert!(run.seen.needs.is_empty());
+    let Some(Need::Keys(scan)) = run.confirm().seen.needs.pop() else { panic!("no keys were looked for") };
+    assert_eq!(scan.pattern, b"row:*");
+
+    let page = |keys: &[&'static str], next| {
+        Input::Answered(Answer::Keys(KeyPage { keys: keys.iter().copied().map(Into::into).collect(), next }))
+    };
+    assert!(run.give(page(&["row:1"], Some(Default::default()))).seen.needs.is_empty());
+    assert_eq!(run.confirm().committed(), 1);
+    assert!(matches!(run.seen.needs[..], [Need::Keys(_)]));
+    assert_eq!(run.give(page(&["row:2"], None)).confirm().committed(), 2);
 }

@@ -41,6 +41,7 @@ struct Pipeline {
     settings: &'static str,
     source: &'static str,
     stages: &'static str,
+    sinks: &'static str,
     source_partitions: i32,
     /// Whether the task is the one that reads the re-key topic.
     is_receiver: bool,
@@ -54,6 +55,7 @@ impl Default for Pipeline {
             settings: "",
             source: "event_time: {field: t, unit: ms, out_of_order: 0s, idle_after: never}",
             stages: "",
+            sinks: "{name: out, commands: [[RPUSH, out, '{{ . }}']]}",
             source_partitions: 1,
             is_receiver: false,
             outbox: Outbox::default(),
@@ -64,13 +66,13 @@ impl Default for Pipeline {
 
 impl Pipeline {
     fn start(self) -> Run {
-        let Self { settings, source, stages, .. } = self;
+        let Self { settings, source, stages, sinks, .. } = self;
         let plan = Plan::from_text(&format!(
             "name: p\nkafka: {{brokers: unused, timeout: 5s}}\nredis: {{main: {{url: 'redis://unused'}}}}\n\
              sources: [{{name: events, topic: events, {source}}}]\nstages: [{stages}]\n\
-             sinks: [{{name: out, commands: [[RPUSH, out, '{{{{ . }}}}']]}}]\n{settings}"
+             sinks: [{sinks}]\n{settings}"
         ));
-        let topics = plan.topics();
+        let topics = plan.named_topics();
         let mut partitions: Partitions = topics.iter().map(|topic| (*topic, 1)).collect();
         partitions.insert(EVENTS, self.source_partitions);
         let id = TaskId { topic: topics[usize::from(self.is_receiver)], partition: 0 };
