@@ -52,8 +52,8 @@ fn an_avro_value_that_its_type_cannot_have_names_its_field() {
         (json!("long"), vec![0xff; 11], "64 bits"),
         (json!(["null", "int"]), zigzag(2), "union"),
         (json!({"type": "enum", "name": "E", "symbols": ["A"]}), zigzag(-1), "enum"),
-        (json!({"type": "long", "logicalType": "timestamp-millis"}), zigzag(i64::MAX), "time"),
-        (json!({"type": "int", "logicalType": "date"}), zigzag(i32::MAX.into()), "time"),
+        (json!({"type": "long", "logicalType": "timestamp-millis"}), zigzag(1 << 62), "time"),
+        (json!({"type": "int", "logicalType": "date"}), zigzag(1 << 30), "time"),
     ];
     for (of, value, fact) in cases {
         assert_all_dead(&avro(of, ""), &[(&value, &["the field `v`", fact])]);

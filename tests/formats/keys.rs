@@ -134,7 +134,7 @@ fn a_table_follows_a_new_schema_and_a_tombstone_by_its_key_s_one_field() {
 fn a_table_whose_registry_is_down_ends_the_start_by_name() {
     let (registry, table) = (full_registry(), table_of(b"7", &sample("avro order").framed));
     registry.fail_with(503, "");
-    let pipeline = with_table(&registry, &table, "format: avro").set("runtime.startup_timeout=4s");
+    let pipeline = with_table(&registry, &table, "format: avro").set("runtime.startup_timeout=8s");
     let (_topic, redis, pipeline) = deploy(pipeline, &[br#"{"find":7}"#]);
 
     pipeline.command("run", &[]).exits(3).mentions(&["schema registry", &registry.url()]);

@@ -73,7 +73,7 @@ fn a_sink_with_a_subject_is_expected_to_write_the_record_as_it_is() {
     let test = |expected| without_registry(&yaml.replace("EXPECTED", expected)).1.command("test", &[]);
 
     test("{id: 7}").success();
-    test("{id: 8}").exits(1).mentions(&[r#""id":7"#]);
+    test("{id: 8}").exits(1).mentions(&[r#""id": 7"#]);
 }
 
 #[test]

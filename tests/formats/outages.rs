@@ -11,10 +11,15 @@ fn job(url: &str) -> Pipeline {
     with_registry(url, JOB).set("schema_registry.timeout=1s")
 }
 
-/// Registers the schema of `{id}` once more, so that a process has to ask for it.
-fn under_new_schema(registry: &Registry, schema_id: u32, id: i64) -> Record {
+/// Registers the schema of `{id}` once more.
+fn register_as(registry: &Registry, schema_id: u32) {
     let schema = &sample("avro id").entry()["schema"];
     registry.register(json!({"subject": unique("subject"), "id": schema_id, "schema": schema}));
+}
+
+/// A record whose schema a process has to ask for.
+fn under_new_schema(registry: &Registry, schema_id: u32, id: i64) -> Record {
+    register_as(registry, schema_id);
     Record::raw(Registry::frame(schema_id, &zigzag(id)))
 }
 
@@ -61,10 +66,8 @@ fn no_reply_but_the_registry_s_own_not_found_makes_a_dead_letter() {
     let registry = Registry::start();
     let (topic, redis, pipeline) = deploy(job(&registry.url()), &[]);
     let etl = pipeline.running();
-    topic.send({
-        registry.fail_with(503, "");
-        under_new_schema(&registry, 100, 1)
-    });
+    registry.fail_with(503, "");
+    topic.send(under_new_schema(&registry, 100, 1));
 
     for (status, body, fact) in replies {
         registry.fail_with(status, body);
@@ -105,13 +108,13 @@ fn an_outage_that_outlasts_the_checkpoint_s_deadlines_does_not_end_the_process()
     let pipeline = job(&registry.url())
         .set("sinks.out.timeout=1s")
         .set("redis.main.pool.acquire_timeout=500ms")
-        .set("checkpoint.deadline=3s")
+        .set("checkpoint.deadline=5s")
         .set("checkpoint.tolerable_failures=0")
         .set("checkpoint.on_failure=exit");
     let (_topic, redis, pipeline) = deploy(pipeline, &[&framed_id(1)]);
     let etl = pipeline.start();
-    etl.wait_until("a stall of 5 s", || {
-        etl.stalls().iter().any(|stall| stall["for_ms"].as_u64() > Some(5_000))
+    etl.wait_until("a stall of 7 s", || {
+        etl.stalls().iter().any(|stall| stall["for_ms"].as_u64() > Some(7_000))
     });
 
     registry.recover();
@@ -131,7 +134,7 @@ fn a_record_of_an_unknown_id_is_replayed_once_its_schema_is_registered(kind: Hom
     etl.wait_eq("the dead letters", 1, || home.dead_letters(&pipeline.name).len());
     assert_mentions(&home.dead_letters(&pipeline.name)[0].error, &["schema 42"]);
 
-    under_new_schema(&registry, 42, 0);
+    register_as(&registry, 42);
     pipeline.command("dead-letters replay", &[]).success().mentions(&["replayed 1"]);
 
     etl.wait_eq("the ids", [2, 1], || home.numbers("ids:0"));

@@ -195,11 +195,9 @@ fn a_subject_that_is_missing_or_of_the_other_language_ends_the_start_by_name() {
 
     for subject in ["nobody-value", "protobuf-legacy-value"] {
         let (_out, redis, pipeline) = writing_to(&registry, subject);
-        let pipeline = pipeline.set("runtime.startup_timeout=4s");
 
-        let outcome = pipeline.command("run", &[]).mentions(&[subject]);
+        pipeline.command("run", &[]).exits(1).mentions(&[subject, "sink out"]);
 
-        assert_ne!(outcome.code, 0);
         assert_eq!(redis.dead_letters(&pipeline.name), []);
     }
 }

@@ -20,10 +20,10 @@ fn a_step_names_its_topic() {
 
 #[test]
 fn a_step_with_no_topic_or_one_that_does_not_match_is_refused() {
-    for step in ["{send: {n: 1}}", "{topic: workshop.a, send: {n: 1}}"] {
+    for (step, fact) in [("{send: {n: 1}}", "pattern"), ("{topic: workshop.a, send: {n: 1}}", "no source")] {
         let pipeline = listing(&format!("tests: [{{name: astray, steps: [{step}]}}]"));
 
-        pipeline.command("test", &[]).exits(2).mentions(&[&pipeline.place_of("astray"), "pattern"]);
+        pipeline.command("test", &[]).exits(2).mentions(&[&pipeline.place_of("astray"), fact]);
     }
 }
 
