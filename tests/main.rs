@@ -4,6 +4,7 @@
 
 mod bounds;
 mod chaos;
+mod debezium;
 mod deployments;
 mod exit_remedies;
 mod formats;

@@ -38,3 +38,15 @@ upgrade-test:
 	released=$$(tools/build-released.sh $(RELEASED_COMMIT)) && \
 		ETL_TEST_RELEASED_BINARY="$$released" cargo test --locked --test suite -- \
 		--ignored --test-threads=2 stored::upgrade::
+
+.PHONY: test-debezium debezium-captures
+
+# From a real PostgreSQL, through Debezium and a real schema registry, to Redis.
+test-debezium:
+	@tools/setup.sh debezium
+	cargo test --locked --test suite -- --ignored --test-threads=2 debezium::live:: debezium::real_registry::
+
+# Rewrites tests/debezium/captures.
+debezium-captures:
+	@tools/setup.sh debezium
+	cargo test --locked --test suite -- --ignored debezium::record::

@@ -76,7 +76,7 @@ fn a_name_used_twice_is_refused() {
 
 #[test]
 fn a_value_outside_a_closed_set_is_told_the_choices() {
-    assert_refused("format: json", "format: avro", &["json", "text", "bytes"]);
+    assert_refused("format: json", "format: xml", &["json", "text", "bytes"]);
 }
 
 #[test]

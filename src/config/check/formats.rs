@@ -215,7 +215,12 @@ impl Check<'_> {
 }
 
 fn in_file(path: &Path, why: &str) -> String {
-    format!("{}: {why}", path.display())
+    // A compiler's error starts with the file's name and a line.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match why.strip_prefix(&*name) {
+        Some(rest) if rest.starts_with(':') => format!("{}{rest}", path.display()),
+        _ => format!("{}: {why}", path.display()),
+    }
 }
 
 /// Adds each file that the schema imports to `opened`.

@@ -236,6 +236,9 @@ impl FromStr for TopicPattern {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
+        if text.trim().is_empty() {
+            return Err(Mistake::new("an empty pattern matches no topic").hint("for every topic, write '.*'"));
+        }
         // By itself first, since a stray bracket could pair with those around it.
         let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|why| {
             Mistake::new(format!("this is not a regular expression: {why}"))

@@ -37,7 +37,11 @@ impl<'a> Reader<'a> {
         }
         match of {
             Type::Null => self.doc.null(),
-            Type::Int | Type::Long => self.doc.integer(self.input.zigzag()?),
+            Type::Int => {
+                let number = i32::try_from(self.input.zigzag()?).map_err(|_| "an int has more than 32 bits")?;
+                self.doc.integer(number);
+            }
+            Type::Long => self.doc.integer(self.input.zigzag()?),
             Type::String => {
                 let text = utf8(self.bytes(None)?)?;
                 self.doc.string(text);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use prost_reflect::FileDescriptor;
+use prost_reflect::{DescriptorPool, FileDescriptor};
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
@@ -55,9 +55,19 @@ pub fn compile(name: &str, imports: Imports) -> Result<FileDescriptor, String> {
     resolver.add(GoogleFileResolver::new());
     resolver.add(Given { imports, opened: Cell::new(0) });
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
+    compiler.include_imports(true).open_file(name).map_err(describe)?;
+    // The compiler's own pool has not taken in options such as `packed`.
+    let pool = DescriptorPool::decode(&*compiler.encode_file_descriptor_set()).map_err(|why| why.to_string())?;
+    pool.get_file_by_name(name).ok_or_else(|| format!("{name} was not found"))
+}
+
+fn describe(error: protox::Error) -> String {
     // Only this form of the error has the file and the line.
-    compiler.open_file(name).map_err(|error| format!("{error:?}"))?;
-    compiler.descriptor_pool().get_file_by_name(name).ok_or_else(|| format!("{name} was not found"))
+    let text = format!("{error:?}");
+    if text.contains("found 'edition'") {
+        return format!("{text}; editions are not supported, so write the schema as proto2 or proto3");
+    }
+    text
 }
 
 /// Some clients register a compiled file in base64, which no `.proto` text can be mistaken for.

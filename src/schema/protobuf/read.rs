@@ -3,11 +3,13 @@
 //! Fields may come in any order and more than once, so a first pass notes where each is, and a second
 //! writes them in the order of their numbers.
 
+use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::types::{Field, Message, MessageId, Schema, Shape, Type};
 use super::well_known::WellKnown;
 use super::wire::{Raw, Wire, read_raw, read_tag};
+use crate::model::Key;
 use crate::model::json::Doc;
 use crate::schema::ReadOptions;
 use crate::schema::bytes::{Cursor, put_base64, unzigzag, utf8};
@@ -175,22 +177,40 @@ impl Reader<'_> {
 
     fn map(&mut self, entry: MessageId, body: &[u8], own: &[Found], depth: usize) -> Result<()> {
         let entry = &self.messages[entry];
-        let [key, value] = &entry.fields[..] else {
+        let [_, value] = &entry.fields[..] else {
             return Err("a map's entry is not a key and a value".into());
         };
-        let (map, mut name) = (self.doc.begin_map(), Doc::default());
+        // Of the entries with one key, the last counts.
+        let (mut name, mut last) = (Doc::default(), HashMap::new());
+        if own.len() > 1 {
+            for found in own {
+                self.entry_name(entry, found.raw(body, Wire::Length)?.bytes, &mut name, depth)?;
+                last.insert(Key::from_slice(name.text()), found.at);
+            }
+        }
+        let map = self.doc.begin_map();
         for found in own {
-            let (pair, mut all) = (found.raw(body, Wire::Length)?.bytes, AllFound::new());
-            find_fields(entry, pair, &mut all)?;
-            let (keys, values) = all.split_at(all.partition_point(|found| found.field == 0));
-            name.clear();
-            Reader { doc: &mut name, ..*self }.field(key, pair, keys, depth)?;
+            let pair = found.raw(body, Wire::Length)?.bytes;
+            let values = self.entry_name(entry, pair, &mut name, depth)?;
+            if last.get(name.text()).is_some_and(|at| *at != found.at) {
+                continue;
+            }
             self.doc.key(&name.root().string().unwrap_or(name.text().into()));
-            self.field(value, pair, values, depth)?;
+            self.field(value, pair, &values, depth)?;
             check_limits(self.doc, depth, self.options)?;
         }
         self.doc.end(map);
         check_limits(self.doc, depth, self.options)
+    }
+
+    /// Reads the key of a map's entry into `name`, and gives the occurrences of its value.
+    fn entry_name(&self, entry: &Message, pair: &[u8], name: &mut Doc, depth: usize) -> Result<AllFound> {
+        let mut all = AllFound::new();
+        find_fields(entry, pair, &mut all)?;
+        let (keys, values) = all.split_at(all.partition_point(|found| found.field == 0));
+        name.clear();
+        Reader { doc: name, ..*self }.field(&entry.fields[0], pair, keys, depth)?;
+        Ok(values.into())
     }
 
     #[inline(always)]
