@@ -24,7 +24,7 @@ tests:
       - send: {op: c, before: null, after: {id: 7, name: Ada, city: Oslo}}
       - send: {op: u, before: null, after: {id: 7, name: Ada, city: null}}
     expect:
-      - [HSET, "customer:7", id, 7, name, Ada, city, Oslo]
+      - [HSET, "customer:7", city, Oslo, id, 7, name, Ada]
       - [HSET, "customer:7", id, 7, name, Ada]
       - [HDEL, "customer:7", city]
 

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use super::batch::Load;
 use crate::model::commands::Author;
+use crate::model::headers::Headers;
 use crate::model::json::Doc;
 use crate::model::message::Message;
 use crate::model::outbox::{EPOCHS_KEPT, Epoch, Tag};
-use crate::model::record::{Fetched, Headers};
+use crate::model::record::Fetched;
 use crate::model::rekey::{Header, Items, Run};
 use crate::model::wire::{self, Put, Reader, Unreadable};
 use crate::model::{EventTime, Meta, Name, NextOffset, Origin, TaskId, WallTime};

@@ -21,7 +21,8 @@ use tokio::sync::Notify;
 use super::client::{self, Health, Plain, describe};
 use crate::config::spec;
 use crate::model::fetch::{Event, Records};
-use crate::model::record::{Fetched, Headers};
+use crate::model::headers::Headers;
+use crate::model::record::Fetched;
 use crate::model::{NextOffset, TaskId};
 
 const BATCH: usize = 128;

@@ -3,7 +3,7 @@
 //! It travels among the record's headers, under names that start with a zero byte, which no header from
 //! Kafka can. So it survives re-keys and dead letters, and costs other records nothing.
 
-use super::record::Headers;
+use super::headers::Headers;
 
 const OP: &[u8] = b"\0op";
 const TABLE: &[u8] = b"\0table";

@@ -1,9 +1,10 @@
 //! A dead letter: what failed, where it came from, and enough to resume at that point.
 
 use super::commands::Command;
+use super::headers::Headers;
 use super::json::Doc;
 use super::message::Message;
-use super::record::{Fetched, Headers, Record};
+use super::record::{Fetched, Record};
 use super::wire::{self, FORMAT, Put, Reader, Unreadable};
 use super::{EventTime, Key, Meta, Name, Origin, TaskId};
 

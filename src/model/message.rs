@@ -1,7 +1,7 @@
 //! Records that are bound for Kafka.
 
 use super::commands::Author;
-use super::record::Headers;
+use super::headers::Headers;
 use super::wire::{self, Put, Reader};
 use super::{Name, Origin};
 

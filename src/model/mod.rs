@@ -8,6 +8,7 @@ pub mod dead_letter;
 pub mod effects;
 pub mod fetch;
 pub mod finding;
+pub mod headers;
 pub mod json;
 pub mod key_scan;
 pub mod lookup;

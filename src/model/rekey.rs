@@ -3,7 +3,7 @@
 
 use crate::model::outbox::Tag;
 
-use crate::model::record::Headers;
+use crate::model::headers::Headers;
 use crate::model::wire::{self, Put, Reader};
 use crate::model::{EventTime, Key, Meta, Name, Origin, TaskId};
 

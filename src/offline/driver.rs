@@ -15,9 +15,10 @@ use crate::model::checkpoint::Progress;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Effects;
 use crate::model::fetch::{Event, Records};
+use crate::model::headers::Headers;
 use crate::model::message::Message;
 use crate::model::outbox::{Outbox, Tag};
-use crate::model::record::{Fetched, Headers};
+use crate::model::record::Fetched;
 use crate::model::writes::Writes;
 use crate::model::{Name, NextOffset, TaskId, WallTime};
 use crate::task::{

@@ -8,7 +8,7 @@ use super::{expect, sample};
 use crate::config::Plan;
 use crate::config::plan::Decoding;
 use crate::config::spec::{Step, Test};
-use crate::model::record::Headers;
+use crate::model::headers::Headers;
 use crate::model::table::Rows;
 use crate::model::time::millis;
 use crate::model::{TaskId, WallTime};

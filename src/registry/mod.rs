@@ -148,7 +148,7 @@ fn parse(entry: Entry, mut references: BTreeMap<String, String>) -> Registered {
         }
         "JSON" => {
             return Err(
-                "it is a JSON Schema; read such records with `format: json` and `framing: confluent`".into()
+                "it is a JSON Schema; read such records with `format: json` and `framing: confluent`".into(),
             );
         }
         other => return Err(format!("its type, {other:.40}, is neither Avro nor Protobuf")),

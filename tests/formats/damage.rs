@@ -46,7 +46,8 @@ fn a_value_with_any_one_byte_changed_gives_valid_json_or_a_record_error() {
 
 #[test]
 fn an_avro_value_that_its_type_cannot_have_names_its_field() {
-    let cases: [(Value, Vec<u8>, &str); 7] = [
+    let cases: [(Value, Vec<u8>, &str); 8] = [
+        (json!("int"), zigzag(1 << 31), "32 bits"),
         (json!("boolean"), vec![2], "boolean"),
         (json!("string"), vec![2, 0xff], "UTF-8"),
         (json!("long"), vec![0xff; 11], "64 bits"),

@@ -92,6 +92,17 @@ fn protobuf_fields_may_be_unknown_out_of_order_or_given_twice() {
 }
 
 #[test]
+fn of_two_entries_with_one_key_a_protobuf_map_keeps_the_last() {
+    let pipeline = Pipeline::new(&reading("format: protobuf, schema: stock.proto"))
+        .file("stock.proto", "syntax = 'proto3'; message Stock { map<string, int32> left = 1; }");
+    let entry = |key: u8, count: u8| [0x0a, 5, 0x0a, 1, key, 0x10, count];
+
+    let records = previewed(&pipeline, &[&[entry(b'a', 1), entry(b'b', 2), entry(b'a', 3)].concat()]);
+
+    assert_eq!(records, [Ok(r#"{"left":{"b":2,"a":3}}"#.to_owned())]);
+}
+
+#[test]
 fn two_protobuf_messages_in_a_row_are_merged() {
     let (usual, highest) = (sample("protobuf usual"), sample("protobuf highest"));
 

@@ -70,6 +70,7 @@ fn a_schema_file_that_does_not_parse_is_refused_with_its_fault() {
         ("avro", "bad.avsc", unknown_name, "Missing"),
         ("protobuf", "bad.proto", "syntax = 'proto3';\nmessage A { int32 b }", "bad.proto:2"),
         ("protobuf", "bad.proto", "syntax = 'proto3'; import 'lost.proto'; message A {}", "lost.proto"),
+        ("protobuf", "new.proto", "edition = '2023'; message A {}", "editions are not supported"),
         ("protobuf", "bad.desc", "not compiled", "descriptor set"),
     ];
     for (format, file, text, fact) in cases {

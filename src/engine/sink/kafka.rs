@@ -5,9 +5,10 @@ use crate::engine::setup::Setup;
 use crate::model::commands::Author;
 use crate::model::counts::Counts;
 use crate::model::dead_letter::{DeadLetter, Resume};
+use crate::model::headers::Headers;
 use crate::model::json::Doc;
 use crate::model::message::{Message, Messages};
-use crate::model::record::{Headers, Record};
+use crate::model::record::Record;
 use crate::model::template::Template;
 use crate::schema::RecordType;
 

@@ -8,8 +8,9 @@ use serde_json::json;
 use super::{Hash, START, Scenario, Step};
 use crate::engine::{Engine, Work};
 use crate::model::checkpoint::Rest;
+use crate::model::headers::Headers;
 use crate::model::outbox::{Outbox, Tag};
-use crate::model::record::{Fetched, Headers};
+use crate::model::record::Fetched;
 use crate::model::writes::{Letters, Part, Writes};
 use crate::model::{Name, NextOffset, TaskId, WallTime, wire};
 

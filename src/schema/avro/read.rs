@@ -38,7 +38,8 @@ impl<'a> Reader<'a> {
         match of {
             Type::Null => self.doc.null(),
             Type::Int => {
-                let number = i32::try_from(self.input.zigzag()?).map_err(|_| "an int has more than 32 bits")?;
+                let number =
+                    i32::try_from(self.input.zigzag()?).map_err(|_| "an int has more than 32 bits")?;
                 self.doc.integer(number);
             }
             Type::Long => self.doc.integer(self.input.zigzag()?),

@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use prost_reflect::{DescriptorPool, FileDescriptor};
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DescriptorPool, FileDescriptor};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 
 /// Gives the text of the file of that name, if there is one.
@@ -57,7 +57,8 @@ pub fn compile(name: &str, imports: Imports) -> Result<FileDescriptor, String> {
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
     compiler.include_imports(true).open_file(name).map_err(describe)?;
     // The compiler's own pool has not taken in options such as `packed`.
-    let pool = DescriptorPool::decode(&*compiler.encode_file_descriptor_set()).map_err(|why| why.to_string())?;
+    let pool =
+        DescriptorPool::decode(&*compiler.encode_file_descriptor_set()).map_err(|why| why.to_string())?;
     pool.get_file_by_name(name).ok_or_else(|| format!("{name} was not found"))
 }
 

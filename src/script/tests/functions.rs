@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{LIMIT, call_of, config, doc, meta, process, process_config, records, start, text};
 use super::{try_call, try_process};
 use crate::engine::script::{Allowance, Call, Function};
-use crate::model::record::Headers;
+use crate::model::headers::Headers;
 use crate::model::table::Table;
 use crate::model::{EventTime, Key, Meta, Name, Origin, TaskId, WallTime};
 use crate::script::vm::Vm;
