@@ -1,7 +1,10 @@
 //! Kafka Connect's JSON wrapper, `{schema, payload}`, and the logical types that its schema or the config names.
 
+use hashbrown::HashMap;
+
 use crate::config::spec::Types;
 use crate::model::json::{Doc, Kind, Value};
+use crate::model::units::show_size;
 use crate::schema::logical::{CONNECT_DECIMAL, Logical, Time, VARIABLE_DECIMAL};
 
 fn logical(schema: Value) -> Result<Option<Logical>, String> {
@@ -19,60 +22,50 @@ fn logical(schema: Value) -> Result<Option<Logical>, String> {
     })
 }
 
+/// Where a schema has logical types. It is worked out once for a record, however many items share it.
+enum Marks<'a> {
+    Logical(Result<Logical, String>),
+    /// Those of a struct's fields that have any.
+    Fields(HashMap<&'a [u8], Marks<'a>>),
+    /// Each item of a list, or each value of a map.
+    Each(Box<Marks<'a>>),
+}
+
+impl<'a> Marks<'a> {
+    fn of(schema: Value<'a>) -> Option<Self> {
+        if let Some(logical) = logical(schema).transpose() {
+            return Some(Self::Logical(logical));
+        }
+        if let Some(inner) = schema.get(b"items").or(schema.get(b"values")) {
+            return Some(Self::Each(Box::new(Self::of(inner)?)));
+        }
+        let marked = |field: Value<'a>| Some((field.get(b"field")?.raw(), Self::of(field)?));
+        let fields: HashMap<_, _> = schema.get(b"fields")?.items().filter_map(marked).collect();
+        (!fields.is_empty()).then_some(Self::Fields(fields))
+    }
+}
+
 /// Replaces the wrapper with its payload. A record that has no wrapper stays as it is.
 /// Gives `false` for a wrapper around nothing, which stands for a null value.
-pub fn unwrap(doc: &mut Doc, spare: &mut Doc) -> Result<bool, String> {
+pub fn unwrap(doc: &mut Doc, spare: &mut Doc, max_bytes: usize) -> Result<bool, String> {
     let (Some(schema), Some(payload)) = (doc.root().get(b"schema"), doc.root().get(b"payload")) else {
         return Ok(true);
     };
+    // A row may have columns of these two names.
+    if doc.root().pairs().count() != 2 || !matches!(schema.kind(), Kind::Map | Kind::Null) {
+        return Ok(true);
+    }
     if payload.is_null() {
         return Ok(false);
     }
     spare.clear();
-    copy(payload, Some(schema), spare)?;
+    Copier { out: spare, max_bytes }.copy(payload, Marks::of(schema).as_ref())?;
     std::mem::swap(doc, spare);
     Ok(true)
 }
 
-fn copy(value: Value, schema: Option<Value>, out: &mut Doc) -> Result<(), String> {
-    let Some(schema) = schema.filter(|_| !value.is_null()) else {
-        out.value(value);
-        return Ok(());
-    };
-    match (value.kind(), logical(schema)?) {
-        (_, Some(logical)) => logical.put(value, out)?,
-        (Kind::List, None) => {
-            let list = out.begin_list();
-            value.items().try_for_each(|item| copy(item, schema.get(b"items"), out))?;
-            out.end(list);
-        }
-        (Kind::Map, None) => copy_map(value, schema, out)?,
-        (_, None) => out.value(value),
-    }
-    Ok(())
-}
-
-fn in_field(key: Value, why: &str) -> String {
-    format!("the field `{:.60}`: {why}", String::from_utf8_lossy(key.raw()))
-}
-
-/// A struct has a schema for each field, and a map one for all of its values.
-fn copy_map(value: Value, schema: Value, out: &mut Doc) -> Result<(), String> {
-    let fields = schema.get(b"fields").into_iter().flat_map(Value::items);
-    let fields: hashbrown::HashMap<_, _> =
-        fields.filter_map(|field| Some((field.get(b"field")?.raw(), field))).collect();
-    let map = out.begin_map();
-    for (key, item) in value.pairs() {
-        out.copy_key(key);
-        copy(item, fields.get(key.raw()).copied().or(schema.get(b"values")), out)
-            .map_err(|why| in_field(key, &why))?;
-    }
-    out.end(map);
-    Ok(())
-}
-
 /// Makes the top-level fields that `types` names readable.
-pub fn apply_types(types: &Types, doc: &mut Doc, spare: &mut Doc) -> Result<(), String> {
+pub fn apply_types(types: &Types, doc: &mut Doc, spare: &mut Doc, max_bytes: usize) -> Result<(), String> {
     if doc.root().kind() != Kind::Map {
         return Ok(());
     }
@@ -81,22 +74,59 @@ pub fn apply_types(types: &Types, doc: &mut Doc, spare: &mut Doc) -> Result<(), 
     for (key, value) in doc.root().pairs() {
         spare.copy_key(key);
         let name = key.string().unwrap_or_default();
-        match types.get(&*String::from_utf8_lossy(&name)) {
-            Some(logical) => put_each(*logical, value, spare).map_err(|why| in_field(key, &why))?,
-            None => spare.value(value),
-        }
+        let marks = types.get(&*String::from_utf8_lossy(&name)).map(|logical| Marks::Logical(Ok(*logical)));
+        Copier { out: spare, max_bytes }.copy(value, marks.as_ref()).map_err(|why| in_field(key, &why))?;
     }
     spare.end(map);
     std::mem::swap(doc, spare);
     Ok(())
 }
 
-fn put_each(logical: Logical, value: Value, out: &mut Doc) -> Result<(), String> {
-    if value.kind() != Kind::List {
-        return logical.put(value, out);
+fn in_field(key: Value, why: &str) -> String {
+    format!("the field `{:.60}`: {why}", String::from_utf8_lossy(key.raw()))
+}
+
+struct Copier<'a> {
+    out: &'a mut Doc,
+    max_bytes: usize,
+}
+
+impl Copier<'_> {
+    fn copy(&mut self, value: Value, marks: Option<&Marks>) -> Result<(), String> {
+        match (value.kind(), marks) {
+            (Kind::Null, _) => self.out.null(),
+            (Kind::List, Some(Marks::Each(inner))) => self.copy_list(value, inner)?,
+            (Kind::List, Some(logical @ Marks::Logical(_))) => self.copy_list(value, logical)?,
+            (_, Some(Marks::Logical(logical))) => logical.clone()?.put(value, self.out)?,
+            (Kind::Map, Some(Marks::Each(inner))) => self.copy_map(value, |_| Some(inner))?,
+            (Kind::Map, Some(Marks::Fields(fields))) => self.copy_map(value, |name| fields.get(name))?,
+            _ => self.out.value(value),
+        }
+        // A few bytes can stand for a decimal of a thousand digits.
+        if self.out.text().len() > self.max_bytes {
+            return Err(format!("once decoded it is larger than max_record ({})", show_size(self.max_bytes)));
+        }
+        Ok(())
     }
-    let list = out.begin_list();
-    value.items().try_for_each(|item| put_each(logical, item, out))?;
-    out.end(list);
-    Ok(())
+
+    fn copy_list(&mut self, value: Value, marks: &Marks) -> Result<(), String> {
+        let list = self.out.begin_list();
+        value.items().try_for_each(|item| self.copy(item, Some(marks)))?;
+        self.out.end(list);
+        Ok(())
+    }
+
+    fn copy_map<'m>(
+        &mut self,
+        value: Value,
+        marks_of: impl Fn(&[u8]) -> Option<&'m Marks<'m>>,
+    ) -> Result<(), String> {
+        let map = self.out.begin_map();
+        for (key, item) in value.pairs() {
+            self.out.copy_key(key);
+            self.copy(item, marks_of(key.raw())).map_err(|why| in_field(key, &why))?;
+        }
+        self.out.end(map);
+        Ok(())
+    }
 }

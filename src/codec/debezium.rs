@@ -1,5 +1,7 @@
 //! Debezium's change events: which row, and what happened to it.
 
+use hashbrown::HashSet;
+
 use super::Decoded;
 use crate::config::plan::Placeholder;
 use crate::model::change::{Change, Op};
@@ -44,12 +46,14 @@ pub fn unwrap(
             _ => format!("`after` must hold the row of this {}, and it does not", op.name()),
         });
     }
+    let in_key: HashSet<_> =
+        key.into_iter().flat_map(Value::pairs).filter_map(|(name, _)| name.string()).collect();
     let mut unavailable = Vec::new();
     spare.clear();
     let map = spare.begin_map();
     for (name, value) in row.into_iter().flat_map(Value::pairs) {
         let column = || name.string().unwrap_or_default();
-        if key.is_some_and(|key| key.get(&column()).is_some()) {
+        if key.is_some() && in_key.contains(&column()) {
             continue;
         }
         if !placeholder.stands_for(value) {

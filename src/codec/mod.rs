@@ -92,11 +92,13 @@ impl Decoder<'_> {
             Err(lacks) => return Err(lacks),
         }
         let may_be_wrapped = is_json && matches!(envelope, Envelope::Connect | Envelope::Debezium);
-        if may_be_wrapped && !connect::unwrap(doc, spare).map_err(in_key)? || doc.root().is_null() {
+        if may_be_wrapped && !connect::unwrap(doc, spare, self.decoding.max_bytes).map_err(in_key)?
+            || doc.root().is_null()
+        {
             return Ok(None);
         }
         if !types.is_empty() {
-            connect::apply_types(types, doc, spare).map_err(in_key)?;
+            connect::apply_types(types, doc, spare, self.decoding.max_bytes).map_err(in_key)?;
         }
         Ok(Some(Key::from_slice(&doc.root().string().unwrap_or(doc.root().raw().into()))))
     }
@@ -167,7 +169,7 @@ impl Decoder<'_> {
         let Decoding { envelope, value, placeholder, types, .. } = self.decoding;
         let may_be_wrapped =
             matches!(envelope, Envelope::Connect | Envelope::Debezium) && value.language().is_none();
-        if may_be_wrapped && !connect::unwrap(doc, spare)? {
+        if may_be_wrapped && !connect::unwrap(doc, spare, self.decoding.max_bytes)? {
             return Ok(Decoded::Tombstone);
         }
         let decoded = match envelope {
@@ -177,7 +179,7 @@ impl Decoder<'_> {
             Envelope::Debezium => debezium::unwrap(doc, spare, key, placeholder)?,
         };
         if !types.is_empty() && matches!(decoded, Decoded::Record | Decoded::Change(_)) {
-            connect::apply_types(types, doc, spare)?;
+            connect::apply_types(types, doc, spare, self.decoding.max_bytes)?;
         }
         Ok(decoded)
     }
@@ -188,7 +190,7 @@ impl Decoder<'_> {
         let is_json = doc.parse(unframe(key).filter(|_| is_framed).map_or(key, |(_, rest)| rest)).is_ok();
         if is_json && self.decoding.envelope == Envelope::Connect {
             // A key that is not wrapped, or cannot be unwrapped, stands as it is.
-            let _ = connect::unwrap(doc, spare);
+            let _ = connect::unwrap(doc, spare, self.decoding.max_bytes);
         }
         if !is_json || doc.root().kind() != Kind::Map {
             doc.wrap("key", key);

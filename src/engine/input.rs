@@ -20,13 +20,24 @@ enum Topic {
 pub struct RecentChanges {
     /// The offset of the last that was sent on since the restore, and whether it was a delete.
     last: Option<(i64, bool)>,
+    /// The table of that event.
+    table: Vec<u8>,
     /// Whether the keys of the truncate that comes next have been deleted.
     is_cleared: bool,
 }
 
 impl RecentChanges {
-    pub fn note(&mut self, offset: i64, is_delete: bool) {
+    pub fn note(&mut self, offset: i64, is_delete: bool, table: &[u8]) {
         self.last = self.last.max(Some((offset, is_delete)));
+        table.clone_into(&mut self.table);
+    }
+
+    /// A tombstone names no table. Debezium's topics end in their table's name, unless they are routed.
+    pub fn table(&self, topic: &str) -> Vec<u8> {
+        match self.last {
+            Some(_) => self.table.clone(),
+            None => topic.rsplit('.').next().unwrap_or_default().into(),
+        }
     }
 
     /// Debezium writes a tombstone right after its delete, which may have come before the restore.

@@ -170,7 +170,7 @@ impl Reading<'_> {
         }
         let is_deletion = change.op == Op::Delete;
         self.send_on(row, change.added_to(&self.fetched.headers), is_deletion)?;
-        self.input.changes.note(self.fetched.offset, is_deletion);
+        self.input.changes.note(self.fetched.offset, is_deletion, &change.table);
         Ok(())
     }
 
@@ -187,8 +187,7 @@ impl Reading<'_> {
         self.decoder.deletion(key, buffers);
         let mut headers = self.fetched.headers.clone();
         if is_debezium {
-            // Debezium's topics end in their table's name.
-            let table = self.flow.task().topic.rsplit('.').next().unwrap_or_default().into();
+            let table = self.input.changes.table(&self.flow.task().topic);
             headers = Change { op: Op::Delete, table, unavailable: Vec::new() }.added_to(&headers);
         }
         self.send_on(&buffers.doc, headers, true)

@@ -138,9 +138,14 @@ impl Template {
         matches!(self.parts.first(), Some(Part::Text(_) | Part::Topic | Part::Table))
     }
 
-    /// Whether text follows the table or the topic, so that one table's keys can be told from another's.
+    /// Whether the table or the topic is followed by a character that no name has. With `_` in that
+    /// place, the keys of `order` could not be told from those of `order_items`.
     pub fn tells_tables_apart(&self) -> bool {
-        self.parts.windows(2).any(|pair| matches!(pair, [Part::Topic | Part::Table, Part::Text(_)]))
+        let ends_a_name =
+            |text: &str| text.starts_with(|c: char| !c.is_alphanumeric() && !"_$.-".contains(c));
+        self.parts
+            .windows(2)
+            .any(|pair| matches!(pair, [Part::Topic | Part::Table, Part::Text(text)] if ends_a_name(text)))
     }
 
     /// The text, if there is no hole in it.

@@ -2,7 +2,7 @@
 
 mod http;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -116,8 +116,10 @@ impl Registry {
 
     /// Fetches all that the entry refers to, and parses it.
     async fn compile(&self, wait: &Wait, entry: Entry) -> Result<Registered, Trouble> {
-        let (mut texts, mut wanted) = (BTreeMap::new(), entry.references.clone().unwrap_or_default());
-        while let Some(Reference { name, subject, version }) = wanted.pop() {
+        // Of two versions of one name, that which is fewer references away counts.
+        let mut wanted = VecDeque::from(entry.references.clone().unwrap_or_default());
+        let mut texts = BTreeMap::new();
+        while let Some(Reference { name, subject, version }) = wanted.pop_front() {
             if texts.contains_key(&name) {
                 continue;
             }

@@ -86,6 +86,11 @@ impl Time {
         })
     }
 
+    /// Whether Avro stores it as an `int`, and not as a `long`.
+    pub fn has_32_bits(self) -> bool {
+        matches!(self, Self::Date | Self::OfDay(Unit::Milli))
+    }
+
     fn nanos_each(self) -> i128 {
         match self {
             Self::Date => DAY,
@@ -161,7 +166,7 @@ pub fn put_decimal(unscaled: &[u8], scale: i64, doc: &mut Doc) -> Result<(), Str
         return Err(format!("a decimal may have {MAX_DECIMAL_BYTES} bytes, and a scale of {MAX_SCALE}"));
     }
     let digits = BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale).with_scale(scale.max(0));
-    doc.number(&digits.to_plain_string());
+    doc.decimal(&digits.to_plain_string());
     Ok(())
 }
 

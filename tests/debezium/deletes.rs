@@ -80,3 +80,15 @@ fn a_tombstone_at_the_start_of_the_log_is_a_deletion(encoding: Encoding) {
 
     assert!(!redis.exists("row:3"));
 }
+
+#[test]
+fn a_lone_tombstone_is_of_the_table_that_its_partition_holds() {
+    let (out, changes) = (Kafka::shared().topic(1), Encoding::Avro.changes("customers"));
+    let pipeline = forwarding(Encoding::Avro, &out, "{{ @table }} {{ id }}");
+    let (topic, redis, pipeline) = deploy(pipeline, &changes[..1]);
+    topic.send(&changes[TOMBSTONE]);
+
+    catch_up(&pipeline, &redis);
+
+    assert_eq!(forwarded(&out), ["customers 1", "-customers 3"]);
+}

@@ -93,3 +93,13 @@ fn a_truncate_empties_the_table() {
 
     asking.expect(&etl, "1", "name", "none");
 }
+
+#[test]
+fn a_row_that_lacks_an_unavailable_column_is_a_warning() {
+    let asking = Asking::new(Encoding::Avro, "", &Encoding::Avro.changes("documents")[1..2]);
+    let etl = asking.pipeline.start();
+
+    asking.expect(&etl, "1", "body", "none");
+
+    assert_mentions(&etl.status()["warnings"].to_string(), &["`body`", "REPLICA IDENTITY FULL"]);
+}

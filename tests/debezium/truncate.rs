@@ -165,7 +165,9 @@ fn delete_is_refused_where_several_topics_share_their_keys() {
             sources: [{name: changes, TOPICS, envelope: debezium, on_truncate: delete}]
             sinks: [{name: cache, hset: {key: "row:{{ id }}"}}]
         "#;
-        assert_refused(&yaml.replace("TOPICS", topics), "row:", "{{ @table }}:");
+        let yaml = yaml.replace("TOPICS", topics);
+        assert_refused(&yaml, "row:", "{{ @table }}:");
+        assert_refused(&yaml.replace("row:", "{{ @table }}_"), "{{ @table }}_", "{{ @table }}:");
     }
 }
 

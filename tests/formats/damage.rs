@@ -198,3 +198,22 @@ fn a_source_with_a_schema_file_that_meets_json_or_a_framed_value_names_the_setti
         );
     }
 }
+
+#[test]
+fn decimals_in_a_connect_wrapper_cannot_outgrow_max_record() {
+    let decimal = json!({"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "1000"}});
+    let wrapped = json!({"schema": {"type": "array", "items": decimal}, "payload": vec!["AQ=="; 20_000]});
+
+    let pipeline = Pipeline::new(&reading("envelope: connect"));
+
+    assert_all_dead(&pipeline, &[(wrapped.to_string().as_bytes(), &["max_record"])]);
+}
+
+#[test]
+fn a_row_with_the_columns_schema_and_payload_is_no_wrapper() {
+    let pipeline = Pipeline::new(&reading("envelope: connect"));
+
+    for row in [json!({"schema": "v1", "payload": 7}), json!({"id": 1, "schema": {}, "payload": 7})] {
+        assert_eq!(decoded(&pipeline, row.to_string().as_bytes()), row);
+    }
+}

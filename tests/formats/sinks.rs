@@ -141,6 +141,7 @@ fn a_record_that_does_not_fit_an_avro_schema_is_a_record_error_and_nothing_is_ro
             ("price", "0.001", "digits"),
             ("price", "1e37", "digits"),
             ("day", r#""31/01/2025""#, "date"),
+            ("day", "2147483648", "range"),
             ("at_ms", r#""2025-01-31T10:00:00.0001Z""#, "exact"),
             ("at_ms", r#""2025-01-31T10:00:00""#, "time"),
         ],
@@ -164,6 +165,31 @@ fn a_record_that_does_not_fit_a_protobuf_schema_is_a_record_error() {
             ("span", r#""soon""#, "duration"),
         ],
     );
+}
+
+#[test]
+fn a_required_protobuf_field_must_be_given() {
+    assert_unfit(sample("protobuf legacy"), &[("id", "absent", "missing"), ("id", "null", "missing")]);
+}
+
+#[test]
+fn a_union_takes_the_branch_that_loses_nothing() {
+    let schema = r#"["double", "long",
+        {"type": "record", "name": "Both", "fields": [{"name": "a", "type": "int"}, {"name": "b", "type": "int"}]},
+        {"type": "record", "name": "One", "fields": [{"name": "a", "type": "int"}]}]"#;
+    let out = Kafka::shared().topic(1);
+    let pipeline = Pipeline::new(&format!(
+        "sources: [{{name: events, topic: \"${{TOPIC}}\"}}]\n\
+         sinks: [{{name: out, kafka: {{topic: {}, format: avro, schema: union.avsc, value: \"{{{{ v }}}}\"}}}}]",
+        out.name
+    ));
+    std::fs::write(pipeline.path("union.avsc"), schema).unwrap();
+    let (_topic, _redis, pipeline) = deploy(pipeline, &[br#"{"v":9007199254740993}"#, br#"{"v":{"a":5}}"#]);
+
+    pipeline.run_to_end();
+
+    let values: Vec<_> = out.records().into_iter().filter_map(|record| record.value_bytes).collect();
+    assert_eq!(values, [[zigzag(1), zigzag(9007199254740993)].concat(), [zigzag(3), zigzag(5)].concat()]);
 }
 
 fn writing_to(registry: &Registry, subject: &str) -> (Topic, Redis, Pipeline) {

@@ -53,7 +53,10 @@ fn check_deletion(plan: &Plan, id: NodeId, source: &Source) -> Result<(), Mistak
         if !(has_one_table && sources(sink).count() == 1 || key.tells_tables_apart()) {
             let why =
                 format!("would remove the keys of other tables, since the sink `{sink}` writes several");
-            return refuse(why, "put {{ @table }} or {{ @topic }} in its key, as in `{{ @table }}:{{ id }}`");
+            return refuse(
+                why,
+                "put {{ @table }} or {{ @topic }} in its key with a colon after it, as in `{{ @table }}:{{ id }}`",
+            );
         }
     }
     Ok(())

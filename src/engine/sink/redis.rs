@@ -78,6 +78,11 @@ impl Writer<'_> {
     }
 
     fn value(&mut self, value: Value) -> Result<(), String> {
+        // A template would drop the zeros of 1300.00, so that it gives one key however the number is spelled.
+        if value.is_decimal() {
+            self.out.word(value.raw());
+            return Ok(());
+        }
         self.out.word_with(|out| self.record.render(value, out)).map_err(|why| format!("a field {why}"))
     }
 

@@ -37,8 +37,10 @@ struct Token {
     kind: Kind,
     /// Set only on a map whose every value is one token.
     is_flat: bool,
+    /// Set on a number that a schema calls a decimal, whose zeros after the point are part of it.
+    is_decimal: bool,
     /// About how many items or pairs a container has.
-    size: u16,
+    size: u8,
     /// The value's place in the text; a string's excludes its quotes.
     start: u32,
     end: u32,
@@ -49,7 +51,7 @@ struct Token {
 impl Token {
     #[inline(always)]
     const fn new(kind: Kind, start: u32, end: u32, next: u32) -> Self {
-        Self { kind, is_flat: false, size: 0, start, end, next }
+        Self { kind, is_flat: false, is_decimal: false, size: 0, start, end, next }
     }
 }
 
@@ -121,6 +123,10 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn is_null(self) -> bool {
         self.kind() == Kind::Null
+    }
+
+    pub fn is_decimal(self) -> bool {
+        self.token.is_decimal
     }
 
     pub fn boolean(self) -> Option<bool> {

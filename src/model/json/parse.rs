@@ -173,7 +173,7 @@ impl Parser<'_> {
         }
         let next = self.tape.len();
         self.tape[index] = Token {
-            size: size.min(u16::MAX.into()) as u16,
+            size: size.min(u8::MAX.into()) as u8,
             is_flat: IS_MAP && next - index == 2 * size + 1,
             ..Token::new(kind, start as u32, at as u32 + 1, next as u32)
         };

@@ -66,6 +66,12 @@ impl Doc {
         self.token(kind, digits.as_bytes());
     }
 
+    /// Like [`Self::number`], for a number whose zeros after the point are part of it.
+    pub fn decimal(&mut self, digits: &str) {
+        self.number(digits);
+        self.tape.last_mut().into_iter().for_each(|token| token.is_decimal = true);
+    }
+
     #[inline]
     pub fn string(&mut self, value: &[u8]) {
         self.separate();
@@ -135,7 +141,7 @@ impl Doc {
         let is_map = token.kind == Kind::Map;
         self.text.push(if is_map { b'}' } else { b']' });
         // Counting descendants, not children, overestimates; the size is only a hint.
-        let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(256) as u16;
+        let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(u8::MAX.into()) as u8;
         let (end, next) = (self.text.len() as u32, self.tape.len() as u32);
         self.tape[index] = Token { size, ..Token::new(token.kind, token.start, end, next) };
     }

@@ -64,6 +64,13 @@ fn row_key(key: Key, field: Option<&str>) -> Result<Key, String> {
 }
 
 impl Update {
+    /// A column that Debezium did not send, and whose old value the table does not have.
+    pub fn lost_column(&self, rows: &Rows) -> Option<String> {
+        let Self::Set { key, unavailable, .. } = self else { return None };
+        let column = unavailable.first().filter(|_| rows.get_as_written(key).is_none())?;
+        Some(String::from_utf8_lossy(column).into())
+    }
+
     pub fn apply(self, rows: &mut Rows) -> Result<(), String> {
         match self {
             Self::Set { key, row, unavailable } => {

@@ -71,6 +71,20 @@ struct Origin {
     group: String,
 }
 
+impl Origin {
+    fn apply(&self, update: Update, table: &Table) -> Result<(), Fatal> {
+        let (name, mut rows) = (self.name, table.write());
+        if let Some(column) = update.lost_column(&rows) {
+            let text = format!(
+                "table {name} has a row without its column `{column:.100}`, which Debezium did not send. To prevent \
+                 this, run `ALTER TABLE ... REPLICA IDENTITY FULL`"
+            );
+            self.status.warn(&format!("unavailable column of table {name}"), text);
+        }
+        update.apply(&mut rows).map_err(|why| Fatal::person(format!("table {name}: {why}")))
+    }
+}
+
 /// What became of the records that have been read.
 #[derive(Default)]
 struct Tally {
@@ -223,7 +237,7 @@ impl Reading {
                         )),
                         Ok(update) => {
                             self.tally.applied += 1;
-                            update.apply(&mut self.table.write()).map_err(|why| Fatal::person(format!("table {name}: {why}")))?;
+                            self.origin.apply(update, &self.table)?;
                         }
                         Err(Undecoded::Bad(why)) => self.tally.skip(task, fetched.offset, &why),
                         Err(Undecoded::Lacks(id)) => {

@@ -64,9 +64,11 @@ impl Writer<'_> {
             Type::Record(fields) if value.kind() == Kind::Map => self.record(fields, value, depth + 1)?,
             Type::Map(_) | Type::Record(_) => return Err(Fault::expected("a map", value)),
             Type::Union(branches) => self.union(branches, value, depth)?,
-            Type::Time(time) => self
-                .out
-                .int(time.count(value)?.try_into().map_err(|_| "the time is out of its type's range")?),
+            Type::Time(time) => {
+                let count = i64::try_from(time.count(value)?).ok();
+                let count = count.filter(|count| !time.has_32_bits() || i32::try_from(*count).is_ok());
+                self.out.int(count.ok_or("the time is out of its type's range")?);
+            }
             Type::Decimal { size, precision, scale } => self.decimal(*size, *precision, *scale, value)?,
             Type::BigDecimal => {
                 let ((digits, scale), mut inner) = (decimal_of(value)?.into_bigint_and_scale(), Vec::new());
@@ -143,17 +145,37 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Whether the value is a map with no other fields than these, and with each that cannot be left out.
+    fn has_the_fields(&self, fields: &[Field], value: Value) -> bool {
+        let is_null = |id: &TypeId| matches!(self.types[*id], Type::Null);
+        let is_satisfied = |field: &Field| {
+            let is_nullable = match &self.types[field.of] {
+                Type::Union(branches) => branches.iter().any(is_null),
+                _ => is_null(&field.of),
+            };
+            is_nullable || field.default.is_some() || value.get(field.name.as_bytes()).is_some()
+        };
+        value.kind() == Kind::Map && unknown_field(fields, value).is_none() && fields.iter().all(is_satisfied)
+    }
+
     /// Takes the first branch that the value fits. A list or map is judged by its outside alone, since
     /// trying each branch in full would take exponential time where unions nest.
     fn union(&mut self, branches: &[TypeId], value: Value, depth: usize) -> Result<()> {
         let (start, mut last_fault) = (self.out.len(), None);
         let is_container = matches!(value.kind(), Kind::List | Kind::Map);
         let choices = branches.iter().filter(|id| !matches!(self.types[**id], Type::Null)).count();
+        let takes_integers = |id: &TypeId| match self.types[*id] {
+            Type::Long => value.integer().is_some(),
+            Type::Int => value.number::<i32>().is_some(),
+            _ => false,
+        };
         for (index, id) in branches.iter().enumerate() {
             let is_worth_trying = match &self.types[*id] {
                 Type::Null => value.is_null(),
                 _ if choices == 1 => !value.is_null(),
-                Type::Record(fields) => value.kind() == Kind::Map && unknown_field(fields, value).is_none(),
+                // A float would round a long number.
+                Type::Float | Type::Double if branches.iter().any(takes_integers) => false,
+                Type::Record(fields) => self.has_the_fields(fields, value),
                 Type::Map(_) | Type::Duration => value.kind() == Kind::Map,
                 Type::Array(_) => value.is_list_or_empty_table(),
                 _ => !is_container,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use prost_reflect::{DescriptorPool, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
+use prost_reflect::{Cardinality, DescriptorPool, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
 
 use super::files::{self, Imports};
 use super::well_known::WellKnown;
@@ -37,6 +37,7 @@ pub struct Field {
     pub wire: Wire,
     /// Its place among the message's oneofs.
     pub oneof: Option<usize>,
+    pub is_required: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -216,6 +217,7 @@ impl Field {
         } else {
             Shape::Implicit
         };
-        Self { name: field.name().into(), number: field.number(), of, shape, wire, oneof }
+        let is_required = field.cardinality() == Cardinality::Required;
+        Self { name: field.name().into(), number: field.number(), of, shape, wire, oneof, is_required }
     }
 }

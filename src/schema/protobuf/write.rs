@@ -52,6 +52,11 @@ impl Writer<'_> {
         let mut chosen: Vec<Option<&str>> = vec![None; message.oneofs];
         for field in &message.fields {
             let Some(given) = value.get(field.name.as_bytes()).filter(|given| !given.is_null()) else {
+                if field.is_required {
+                    return Err(
+                        Fault::from("it is missing, and the schema requires it").in_field(&field.name)
+                    );
+                }
                 continue;
             };
             if let Some(other) = field.oneof.and_then(|oneof| chosen[oneof].replace(&field.name)) {
