@@ -18,34 +18,28 @@ enum Topic {
 /// What the change events that have been read mean for the next.
 #[derive(Default)]
 pub struct RecentChanges {
-    /// The offset of the last that was sent on since the restore, and whether it was a delete.
-    last: Option<(i64, bool)>,
-    /// The table of that event.
-    table: Vec<u8>,
+    /// The offset of the last delete. It is stored, since a commit may fall between it and its tombstone.
+    pub last_delete: Option<i64>,
+    /// The table of the last event since the restore.
+    table: Option<Vec<u8>>,
     /// Whether the keys of the truncate that comes next have been deleted.
     is_cleared: bool,
 }
 
 impl RecentChanges {
     pub fn note(&mut self, offset: i64, is_delete: bool, table: &[u8]) {
-        self.last = self.last.max(Some((offset, is_delete)));
-        table.clone_into(&mut self.table);
+        self.last_delete = self.last_delete.max(is_delete.then_some(offset));
+        table.clone_into(self.table.get_or_insert_default());
     }
 
     /// A tombstone names no table. Debezium's topics end in their table's name, unless they are routed.
     pub fn table(&self, topic: &str) -> Vec<u8> {
-        match self.last {
-            Some(_) => self.table.clone(),
-            None => topic.rsplit('.').next().unwrap_or_default().into(),
-        }
+        self.table.clone().unwrap_or_else(|| topic.rsplit('.').next().unwrap_or_default().into())
     }
 
-    /// Debezium writes a tombstone right after its delete, which may have come before the restore.
-    pub fn follows_a_delete(&self, offset: i64, position: NextOffset) -> bool {
-        match self.last {
-            Some(last) => last == (offset - 1, true),
-            None => offset == position.0 && offset > 0,
-        }
+    /// Debezium writes a tombstone right after its delete.
+    pub fn follows_a_delete(&self, offset: i64) -> bool {
+        self.last_delete == Some(offset - 1)
     }
 
     pub fn set_cleared(&mut self) {

@@ -2,18 +2,25 @@
 
 use super::input::Input;
 use crate::model::NextOffset;
-use crate::model::checkpoint::{CLOCK_FIELD, Changes, Rest};
+use crate::model::checkpoint::{CLOCK_FIELD, Changes, DELETE_FIELD, Rest};
+use crate::model::wire::Put;
 
 #[derive(Default)]
 pub struct LastCut {
     position: NextOffset,
     rest: Rest,
     clock: Vec<u8>,
+    last_delete: Option<i64>,
 }
 
 impl LastCut {
     pub fn new(input: &Input, rest: Rest) -> Self {
-        Self { position: input.position(), rest, clock: input.encode_clock() }
+        Self {
+            position: input.position(),
+            rest,
+            clock: input.encode_clock(),
+            last_delete: input.changes.last_delete,
+        }
     }
 
     pub fn position(&self) -> NextOffset {
@@ -24,11 +31,14 @@ impl LastCut {
         rest != self.rest || input.encode_clock() != self.clock
     }
 
-    /// Notes a new cut, and adds the input's clock to `changes` if it has changed.
+    /// Notes a new cut, and adds what has changed about the input to `changes`.
     pub fn advance(&mut self, input: &Input, rest: Rest, changes: &mut Changes) {
         let next = Self::new(input, rest);
         if next.clock != self.clock {
             changes.put(&[CLOCK_FIELD], |out| out.extend(&next.clock));
+        }
+        if let Some(offset) = next.last_delete.filter(|_| next.last_delete != self.last_delete) {
+            changes.put(&[DELETE_FIELD], |out| out.int(offset));
         }
         *self = next;
     }

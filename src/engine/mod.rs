@@ -116,6 +116,10 @@ impl Engine {
         if field == CLOCK_FIELD {
             return self.input.restore_clock(reader, flow.now());
         }
+        if field == checkpoint::DELETE_FIELD {
+            self.input.changes.last_delete = Some(reader.int()?);
+            return Ok(());
+        }
         if !flow.stages.restore(&self.setup.plan, stage, entry, reader, &mut flow.batch.changes)? {
             let stage = String::from_utf8_lossy(stage);
             flow.warnings.add(("unused state", self.input.entry()), || {

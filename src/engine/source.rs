@@ -177,8 +177,7 @@ impl Reading<'_> {
     fn read_tombstone(&mut self, buffers: &mut Buffers) -> Result<(), String> {
         let is_debezium = self.source.envelope == Envelope::Debezium;
         // Where compaction has taken a delete, its tombstone is all that is left of it.
-        let is_alone =
-            is_debezium && !self.input.changes.follows_a_delete(self.fetched.offset, self.input.position());
+        let is_alone = is_debezium && !self.input.changes.follows_a_delete(self.fetched.offset);
         if self.source.tombstones == Tombstones::Skip && !(is_alone && self.key.is_some()) {
             self.drop_as(Dropped::Tombstone);
             return Ok(());

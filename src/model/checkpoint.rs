@@ -79,6 +79,9 @@ pub fn open<'a>(field: &[u8], value: &'a [u8]) -> wire::Result<Reader<'a>> {
 /// The field that holds a task's watermark, and what it knows of its senders.
 pub const CLOCK_FIELD: &[u8] = b"s::clock";
 
+/// The field that holds the offset of the last delete among a partition's change events.
+pub const DELETE_FIELD: &[u8] = b"s::delete";
+
 /// Reads the watermark with which every value of [`CLOCK_FIELD`] starts.
 pub fn stored_watermark(value: &[u8]) -> wire::Result<EventTime> {
     open(CLOCK_FIELD, value)?.time().map(EventTime)

@@ -162,6 +162,12 @@ impl<'a> Record<'a> {
             path.top().is_none_or(|top| top.as_bytes() == *column) && self.doc.root().get(column).is_none()
         })
     }
+
+    #[inline]
+    pub fn check_available(self, path: &Path) -> Result<(), String> {
+        self.lacks_column(path).map_or(Ok(()), |column| Err(change::describe_unavailable(column)))
+    }
+
     /// Appends one of the record's values. A key that is not UTF-8 is base64 inside JSON.
     #[inline]
     pub fn render(self, value: Value, out: &mut Vec<u8>) -> Result<(), String> {

@@ -32,11 +32,6 @@ pub struct Template {
 
 const NO_CHANGE: &str = "only a change event has `@op` and `@table`; set `envelope: debezium` on the source";
 
-#[inline]
-fn check_available(record: Record, path: &Path) -> Result<(), String> {
-    record.lacks_column(path).map_or(Ok(()), |column| Err(change::describe_unavailable(column)))
-}
-
 fn parsed_key(record: Record) -> Result<Doc, String> {
     let key = record.meta.key.as_ref().ok_or("the record's `@key` is null")?;
     Doc::parsed(key).map_err(|_| "the record's `@key` has no fields; set `key_format` on the source".into())
@@ -61,7 +56,7 @@ impl Template {
                         Some(_) => format!("`{path}` {why}"),
                         None => format!("the record {why}"),
                     };
-                    check_available(record, path)?;
+                    record.check_available(path)?;
                     record.render(path.require(record.doc)?, out).map_err(describe)?;
                 }
                 Part::KeyField(path) => {
@@ -100,7 +95,7 @@ impl Template {
     /// Gives `None` unless the template is one field. That field keeps its type, and may be null.
     pub fn only_value<'a>(&self, record: Record<'a>) -> Result<Option<Value<'a>>, String> {
         let Some(path) = self.only_field() else { return Ok(None) };
-        check_available(record, path)?;
+        record.check_available(path)?;
         path.find(record.doc).map_or_else(|| path.require(record.doc), Ok).map(Some)
     }
 

@@ -92,3 +92,16 @@ fn a_lone_tombstone_is_of_the_table_that_its_partition_holds() {
 
     assert_eq!(forwarded(&out), ["customers 1", "-customers 3"]);
 }
+
+#[test]
+fn a_tombstone_adds_nothing_to_a_delete_from_before_a_restart() {
+    let (out, changes) = (Kafka::shared().topic(1), Encoding::Avro.changes("customers"));
+    let (topic, redis, pipeline) =
+        deploy(forwarding(Encoding::Avro, &out, "{{ id }}"), &changes[DELETE..=DELETE]);
+    catch_up(&pipeline, &redis);
+    topic.send(&changes[TOMBSTONE]);
+
+    catch_up(&pipeline, &redis);
+
+    assert_eq!(forwarded(&out), ["-3"]);
+}

@@ -169,7 +169,7 @@ fn a_record_that_does_not_fit_a_protobuf_schema_is_a_record_error() {
 
 #[test]
 fn a_required_protobuf_field_must_be_given() {
-    assert_unfit(sample("protobuf legacy"), &[("id", "absent", "missing"), ("id", "null", "missing")]);
+    assert_unfit(sample("protobuf proto2"), &[("id", "absent", "missing"), ("id", "null", "missing")]);
 }
 
 #[test]

@@ -77,12 +77,16 @@ impl Writer<'_> {
         self.out.word_with(|out| template.render(self.record, out))
     }
 
-    fn value(&mut self, value: Value) -> Result<(), String> {
+    fn field(&mut self, value: Value) -> Result<(), String> {
         // A template would drop the zeros of 1300.00, so that it gives one key however the number is spelled.
         if value.is_decimal() {
             self.out.word(value.raw());
             return Ok(());
         }
+        self.value(value)
+    }
+
+    fn value(&mut self, value: Value) -> Result<(), String> {
         self.out.word_with(|out| self.record.render(value, out)).map_err(|why| format!("a field {why}"))
     }
 
@@ -177,7 +181,7 @@ impl Writer<'_> {
             self.out.word(name);
             match value {
                 Either::One(template) => self.word(template)?,
-                Either::Many(value) => self.value(*value)?,
+                Either::Many(value) => self.field(*value)?,
             }
         }
         if fields.iter().any(|(_, value)| value.is_none()) {
@@ -195,6 +199,7 @@ impl Writer<'_> {
         let doc = self.record.doc;
         for word in &command.rest {
             let Either::Many(spread) = word else { continue };
+            self.record.check_available(&spread.spread)?;
             let list = spread.spread.require(doc)?;
             if list.is_list_or_empty_table() && list.items().next().is_none() {
                 return Ok(());
