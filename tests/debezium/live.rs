@@ -7,7 +7,8 @@ use super::*;
 
 type Rows = BTreeMap<String, BTreeMap<String, String>>;
 
-/// Each tenth row has columns that are too large to be logged unless they change.
+/// Each tenth row has columns that are too large to be logged unless they change. Debezium drops the last
+/// zeros of a number that has no fixed scale, so `ratio` has none.
 const ACCOUNTS: &str = "
     create table accounts (
       id bigint primary key, name text, balance numeric(12, 2), ratio numeric, born date, seen timestamp,
@@ -16,7 +17,7 @@ const ACCOUNTS: &str = "
     alter table accounts alter notes set storage external, alter scores set storage external;
     create function open_accounts(first int, last int) returns void language sql as $$
       insert into accounts (id, name, balance, ratio, born, seen, notes, scores)
-      select n, 'Åse ' || n, n * 1.25 - 300, n / 7.0, date '1960-01-01' + n,
+      select n, 'Åse ' || n, n * 1.25 - 300, trim_scale(n / 7.0), date '1960-01-01' + n,
         timestamp '2025-01-31' + n * interval '1.001 s',
         case when n % 10 = 0 then repeat(md5(n::text), 100) end,
         case when n % 10 = 0 then array_fill(n, array[600]) end
