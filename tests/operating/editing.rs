@@ -42,7 +42,7 @@ fn init_writes_nothing_where_it_would_replace_the_users_work() {
 }
 
 /// `ctx` cannot be listed from Lua, so these are its members as the manual gives them.
-const CONTEXT: &str = "key from topic partition offset headers time now watermark state params tables emit delete set_timer cancel_timer";
+const CONTEXT: &str = "key from topic partition offset op table headers time now watermark state params tables emit delete set_timer cancel_timer";
 
 /// Gives the name of every helper under `etl`, and of each member of `ctx` in `wanted` that exists.
 const EXPLORER: &str = r#"
@@ -74,13 +74,13 @@ fn the_lua_annotations_name_everything_in_the_script_api_and_nothing_else() {
 
     let pipeline = Pipeline::new(
         r#"
-        sources: [{name: events, topic: events}]
+        sources: [{name: events, topic: events, envelope: debezium}]
         stages: [{name: explore, timeout: 10s, key_by: "{{ id }}", time: processing, lua: {file: explore.lua}}]
         sinks: [{name: out, commands: [[SET, names, "{{ names }}"]]}]
         "#,
     );
-    let effects =
-        pipeline.file("explore.lua", EXPLORER).preview(&json!({"id": 1, "wanted": CONTEXT}).to_string());
+    let change = json!({"op": "c", "source": {"table": "events"}, "after": {"id": 1, "wanted": CONTEXT}});
+    let effects = pipeline.file("explore.lua", EXPLORER).preview(&change.to_string());
 
     let found = effects[0]["command"][2].as_str().unwrap_or_else(|| panic!("{effects:?}"));
     assert_eq!(annotated, found.split(' ').map(str::to_owned).collect());
