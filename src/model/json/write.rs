@@ -146,6 +146,13 @@ impl Doc {
         self.tape[index] = Token { size, ..Token::new(token.kind, token.start, end, next) };
     }
 
+    /// Takes back a list or map, with all that is in it.
+    pub fn abandon(&mut self, Open(index): Open) {
+        let start = self.tape[index].start as usize;
+        self.text.truncate(start - usize::from(self.text[..start].ends_with(b",")));
+        self.tape.truncate(index);
+    }
+
     /// Copies a value from another document.
     pub fn value(&mut self, value: Value) {
         let quoted = u32::from(matches!(value.kind(), Kind::Plain | Kind::Escaped));

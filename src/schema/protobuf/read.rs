@@ -1,7 +1,7 @@
 //! Reads a Protobuf message into a document.
 //!
 //! Fields may come in any order and more than once, so a first pass notes where each is, and a second
-//! writes them in the order of their numbers.
+//! writes them in the order of their numbers. A flat message as serializers write it takes one pass.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -97,6 +97,9 @@ impl Reader<'_> {
         if let Some(WellKnown::Scalar(scalar)) = message.well_known {
             return scalar.read(body, self.doc);
         }
+        if message.is_flat && self.flat_message(message, body) {
+            return Ok(());
+        }
         find_fields(message, body, &mut all)?;
         match (message.well_known, &message.fields[..], all.first()) {
             (Some(WellKnown::Wrapper), [field], _) => self.field(field, body, &all, depth),
@@ -109,6 +112,37 @@ impl Reader<'_> {
             }
             _ => self.fields(message, body, &all, depth),
         }
+    }
+
+    /// Gives `false`, with nothing written, unless the fields are sound, known, in order and not repeated.
+    #[inline]
+    fn flat_message(&mut self, message: &Message, body: &[u8]) -> bool {
+        let (map, mut input) = (self.doc.begin_map(), Cursor(body));
+        let is_sound = message.fields.iter().all(|field| self.next_field(field, &mut input).is_ok());
+        if is_sound && input.0.is_empty() {
+            self.doc.end(map);
+            return true;
+        }
+        self.doc.abandon(map);
+        false
+    }
+
+    /// Writes a field that is either next in the input, or not set.
+    #[inline(always)]
+    fn next_field(&mut self, field: &Field, input: &mut Cursor) -> Result<()> {
+        let mut ahead = *input;
+        if !ahead.0.is_empty() && ahead.varint()? == u64::from(field.number) << 3 | field.wire as u64 {
+            self.doc.plain_key(&field.name);
+            self.value(&field.of, read_raw(&mut ahead, field.wire)?, 0)?;
+            *input = ahead;
+        } else if field.shape == Shape::Implicit {
+            self.doc.plain_key(&field.name);
+            self.value(&field.of, Raw::default(), 0)?;
+        } else if self.options.unset_is_null {
+            self.doc.plain_key(&field.name);
+            self.doc.null();
+        }
+        Ok(())
     }
 
     #[inline]

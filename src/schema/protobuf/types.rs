@@ -24,6 +24,8 @@ pub struct Message {
     pub fields: Vec<Field>,
     pub oneofs: usize,
     pub well_known: Option<WellKnown>,
+    /// Whether it is an ordinary message with no oneof, list, map or message in it.
+    pub is_flat: bool,
     /// The messages that are declared inside it.
     nested: Vec<MessageId>,
 }
@@ -108,9 +110,11 @@ impl Schema {
             let fields: Vec<_> = descriptor.fields().map(field).collect();
             let nested =
                 descriptor.child_messages().filter(|child| declares_map_entries || !child.is_map_entry());
+            let well_known = WellKnown::named(descriptor.full_name());
             Message {
                 name: descriptor.full_name().into(),
-                well_known: WellKnown::named(descriptor.full_name()),
+                is_flat: well_known.is_none() && oneofs.is_empty() && fields.iter().all(Field::is_scalar),
+                well_known,
                 fields,
                 oneofs: oneofs.len(),
                 nested: nested.map(|child| ids[child.full_name()]).collect(),
@@ -175,6 +179,10 @@ impl Schema {
 }
 
 impl Field {
+    fn is_scalar(&self) -> bool {
+        matches!(self.shape, Shape::Implicit | Shape::Optional) && !matches!(self.of, Type::Message(_))
+    }
+
     fn new(field: &FieldDescriptor, oneof: Option<usize>, ids: &HashMap<&str, MessageId>) -> Self {
         let (of, wire) = match field.kind() {
             Kind::Double => (Type::Double, Wire::Fixed64),
