@@ -116,7 +116,7 @@ impl Doc {
     }
 
     /// For a name that needs no escaping, as those of a schema's fields do not.
-    #[inline]
+    #[inline(always)]
     pub fn plain_key(&mut self, name: &str) {
         self.separate();
         self.text.push(b'"');
@@ -143,7 +143,9 @@ impl Doc {
         // Counting descendants, not children, overestimates; the size is only a hint.
         let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(u8::MAX.into()) as u8;
         let (end, next) = (self.text.len() as u32, self.tape.len() as u32);
-        self.tape[index] = Token { size, ..Token::new(token.kind, token.start, end, next) };
+        let is_container = |token: &Token| matches!(token.kind, Kind::List | Kind::Map);
+        let is_flat = is_map && !self.tape[index + 1..].iter().any(is_container);
+        self.tape[index] = Token { size, is_flat, ..Token::new(token.kind, token.start, end, next) };
     }
 
     /// Takes back a list or map, with all that is in it.

@@ -42,7 +42,7 @@ pub fn read_tag(input: &mut Cursor) -> Result<(u32, Wire)> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn read_raw<'a>(input: &mut Cursor<'a>, wire: Wire) -> Result<Raw<'a>> {
     let (number, bytes) = match wire {
         Wire::Varint => (input.varint()?, &[][..]),
