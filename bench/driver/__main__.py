@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 
 from . import chart, framing, report
@@ -21,7 +22,7 @@ from .plan import PLAN, Measurement
 from .process import BenchError
 from .results import Results
 from .rig import COMMON, CONTENDERS, ETL, FLINK, Rig
-from .runner import measure
+from .runner import Entrant, measure
 from .store import fresh_store
 
 
@@ -93,9 +94,11 @@ def run_plan(
 ) -> list[str]:
     """Saves each measurement as it ends. Returns the names of the runs that failed."""
     failed = []
-    for measurement in plan:
-        contenders = [contender for contender in measurement.contenders if contender in options.contenders]
-        for contender, runs in measure(rig, measurement, contenders, options.runs).items():
+    for _, group in groupby(plan, key=lambda measurement: measurement.beside or measurement.name):
+        entrants = [Entrant(m, name) for m in group for name in m.contenders if name in options.contenders]
+        for (measurement, contender), runs in zip(
+            entrants, measure(rig, entrants, options.runs), strict=True
+        ):
             records = measurement.job_of(contender).dataset.records
             results.record(measurement.name, contender, records, runs)
             if not runs:

@@ -25,6 +25,8 @@ class Measurement:
     jvm_warm_ups: int = 5
     # Uncounted runs for every contender, where the broker's own JIT compiler would show in the figures.
     broker_warm_ups: int = 0
+    # The measurement that it is compared with. Their runs take turns, so a slow spell of the host hits both.
+    beside: str | None = None
 
     def scaled(self, scale: float) -> Self:
         return replace(self, job=self.job.scaled(scale))
@@ -51,8 +53,8 @@ CLUSTER = replace(_setex(200_000), shards=3)
 # Job (a) comes first, so that the other jobs add nothing to the peak memory of Flink's JVM.
 PLAN = (
     Measurement("setex", "(a) script, SETEX to distinct keys", SETEX, CONTENDERS),
-    Measurement("avro", "(a) from Avro", _written_as(SETEX, Format.AVRO)),
-    Measurement("protobuf", "(a) from Protobuf", _written_as(SETEX, Format.PROTOBUF)),
+    Measurement("avro", "(a) from Avro", _written_as(SETEX, Format.AVRO), beside="setex"),
+    Measurement("protobuf", "(a) from Protobuf", _written_as(SETEX, Format.PROTOBUF), beside="setex"),
     Measurement("hot", "(b) the same over 10,000 hot keys", replace(SETEX, dataset=HOT), BOTH),
     Measurement(
         "lookup",

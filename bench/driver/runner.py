@@ -1,9 +1,10 @@
-"""Carries out one measurement: warm-up, then the contenders' runs in turn."""
+"""Carries out measurements that are compared: warm-up, then the contenders' runs in turn."""
 
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 from redis import RedisError
@@ -17,23 +18,27 @@ from .rig import COMMON, Figures, Rig
 QUIET_COMPILER_PERCENT = 10
 
 
-def measure(
-    rig: Rig, measurement: Measurement, contenders: Sequence[str], runs: int
-) -> dict[str, list[Figures]]:
-    """A contender that fails is reported and left with no runs, and the others go on."""
-    figures: dict[str, list[Figures]] = {contender: [] for contender in contenders}
-    remaining = list(contenders)
+class Entrant(NamedTuple):
+    measurement: Measurement
+    contender: str
+
+
+def measure(rig: Rig, entrants: Sequence[Entrant], runs: int) -> list[list[Figures]]:
+    """Gives each entrant's runs. One that fails is reported and left with none, and the others go on."""
+    figures: list[list[Figures]] = [[] for _ in entrants]
+    remaining = list(range(len(entrants)))
     for number in range(runs + 1):
-        for contender in list(remaining):
+        for place in list(remaining):
+            measurement, contender = entrants[place]
             try:
                 if number > 0:
-                    figures[contender].append(_run(rig, measurement, contender, f"run {number}"))
+                    figures[place].append(_run(rig, measurement, contender, f"run {number}"))
                 else:
                     _warm_up(rig, measurement, contender)
             except (BenchError, KafkaException, RedisError, OSError, subprocess.SubprocessError) as error:
                 print(f"FAILED: {measurement.name}, {contender}: {error}", file=sys.stderr, flush=True)
-                remaining.remove(contender)
-                figures[contender] = []
+                remaining.remove(place)
+                figures[place] = []
     rig.flinks[COMMON].close()
     return figures
 
