@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::fault::{Fault, Result};
-use crate::model::json::{Doc, Value};
+use crate::model::json::{Doc, FieldName, Value};
 
 const SHORT: &str = "the bytes end too soon";
 
@@ -17,6 +17,10 @@ pub struct Cursor<'a>(pub &'a [u8]);
 impl<'a> Cursor<'a> {
     #[inline]
     pub fn varint(&mut self) -> Result<u64> {
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*byte).into());
+        }
         let mut value = 0;
         for (index, byte) in self.0.iter().take(10).enumerate() {
             value |= u64::from(byte & 0x7f) << (7 * index);
@@ -61,6 +65,15 @@ pub fn utf8(bytes: &[u8]) -> Result<&[u8]> {
     } else {
         Err("a string is not UTF-8".into())
     }
+}
+
+#[inline(always)]
+pub fn put_text_field(name: &FieldName, bytes: &[u8], doc: &mut Doc) -> Result<()> {
+    if !doc.plain_text_field(name, bytes) {
+        doc.field(name);
+        doc.string(utf8(bytes)?);
+    }
+    Ok(())
 }
 
 pub fn put_base64(bytes: &[u8], doc: &mut Doc) {

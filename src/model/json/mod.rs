@@ -5,12 +5,14 @@
 
 mod amend;
 mod describe;
+mod fields;
 mod parse;
 mod scan;
 mod write;
 
 use std::borrow::Cow;
 
+pub use fields::FieldName;
 pub use parse::{JsonError, unescape};
 
 /// How deep a record may nest.

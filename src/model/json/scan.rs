@@ -39,7 +39,10 @@ impl Stop {
     pub fn is_absent(self, text: &[u8]) -> bool {
         let ends =
             match (text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
-                _ if text.len() > 16 => return self.find(text, 0) == text.len(),
+                _ if text.len() > 16 => {
+                    let mut chunks = text.as_chunks().0.iter().chain(text.last_chunk());
+                    return chunks.all(|chunk| self.first_in(chunk).is_none());
+                }
                 (Some((first, last)), _) => [u64::from_le_bytes(*first), u64::from_le_bytes(*last)],
                 (_, Some((first, last))) => {
                     [u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last)); 2]

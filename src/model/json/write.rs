@@ -115,17 +115,6 @@ impl Doc {
         self.text.push(b':');
     }
 
-    /// For a name that needs no escaping, as those of a schema's fields do not.
-    #[inline(always)]
-    pub fn plain_key(&mut self, name: &str) {
-        self.separate();
-        self.text.push(b'"');
-        let start = self.text.len();
-        self.text.extend_from_slice(name.as_bytes());
-        self.index(Kind::Plain, start);
-        self.text.extend_from_slice(b"\":");
-    }
-
     pub fn begin_list(&mut self) -> Open {
         self.token(Kind::List, b"[");
         Open(self.tape.len() - 1)
@@ -136,15 +125,28 @@ impl Doc {
         Open(self.tape.len() - 1)
     }
 
-    pub fn end(&mut self, Open(index): Open) {
+    pub fn end(&mut self, open: Open) {
+        let is_container = |token: &Token| matches!(token.kind, Kind::List | Kind::Map);
+        let is_flat =
+            self.tape[open.0].kind == Kind::Map && !self.tape[open.0 + 1..].iter().any(is_container);
+        self.close(open, is_flat);
+    }
+
+    /// Like [`Self::end`], for a map whose number of fields is known.
+    #[inline]
+    pub fn end_record(&mut self, open: Open, fields: usize) {
+        let is_flat = self.tape.len() == open.0 + 1 + 2 * fields;
+        self.close(open, is_flat);
+    }
+
+    #[inline]
+    fn close(&mut self, Open(index): Open, is_flat: bool) {
         let token = self.tape[index];
         let is_map = token.kind == Kind::Map;
         self.text.push(if is_map { b'}' } else { b']' });
         // Counting descendants, not children, overestimates; the size is only a hint.
         let size = ((self.tape.len() - index - 1) >> usize::from(is_map)).min(u8::MAX.into()) as u8;
         let (end, next) = (self.text.len() as u32, self.tape.len() as u32);
-        let is_container = |token: &Token| matches!(token.kind, Kind::List | Kind::Map);
-        let is_flat = is_map && !self.tape[index + 1..].iter().any(is_container);
         self.tape[index] = Token { size, is_flat, ..Token::new(token.kind, token.start, end, next) };
     }
 

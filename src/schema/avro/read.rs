@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::types::{Field, Schema, Size, Type, TypeId};
 use crate::model::json::Doc;
 use crate::schema::ReadOptions;
-use crate::schema::bytes::{Cursor, put_base64, utf8};
+use crate::schema::bytes::{Cursor, put_base64, put_text_field, utf8};
 use crate::schema::fault::{Fault, Result, check_limits, too_large};
 use crate::schema::logical::put_decimal;
 
@@ -20,6 +20,11 @@ pub fn read(schema: &Schema, body: &[u8], options: ReadOptions, doc: &mut Doc) -
     }
 }
 
+#[inline]
+fn read_int(input: &mut Cursor) -> Result<i32> {
+    i32::try_from(input.zigzag()?).map_err(|_| "an int has more than 32 bits".into())
+}
+
 struct Reader<'a> {
     types: &'a [Type],
     input: Cursor<'a>,
@@ -28,35 +33,45 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The types that most fields have are read in the loop of their record, with no call.
+    /// The type of the next value: of a union, the branch that it takes.
     #[inline(always)]
-    fn value(&mut self, id: TypeId, depth: usize) -> Result<()> {
-        let mut of = &self.types[id];
-        if let Type::Union(branches) = of {
-            of = &self.types[*self.choice(branches, "a union")?];
+    fn next_type(&mut self, id: TypeId) -> Result<&'a Type> {
+        match &self.types[id] {
+            Type::Union(branches) => Ok(&self.types[*self.choice(branches, "a union")?]),
+            other => Ok(other),
         }
+    }
+
+    fn value(&mut self, id: TypeId, depth: usize) -> Result<()> {
+        let of = self.next_type(id)?;
+        self.value_of(of, depth)
+    }
+
+    /// The types that most fields have are written together with the name.
+    #[inline(always)]
+    fn field(&mut self, Field { name, of, .. }: &Field, depth: usize) -> Result<()> {
+        match self.next_type(*of)? {
+            Type::Int => self.doc.integer_field(name, read_int(&mut self.input)?.into()),
+            Type::Long => self.doc.integer_field(name, self.input.zigzag()?),
+            Type::String => put_text_field(name, self.bytes(None)?, self.doc)?,
+            other => {
+                self.doc.field(name);
+                self.value_of(other, depth)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn value_of(&mut self, of: &'a Type, depth: usize) -> Result<()> {
         match of {
             Type::Null => self.doc.null(),
-            Type::Int => {
-                let number =
-                    i32::try_from(self.input.zigzag()?).map_err(|_| "an int has more than 32 bits")?;
-                self.doc.integer(number);
-            }
+            Type::Int => self.doc.integer(read_int(&mut self.input)?),
             Type::Long => self.doc.integer(self.input.zigzag()?),
             Type::String => {
                 let text = utf8(self.bytes(None)?)?;
                 self.doc.string(text);
             }
-            other => self.other_value(other, depth)?,
-        }
-        Ok(())
-    }
-
-    fn other_value(&mut self, of: &'a Type, depth: usize) -> Result<()> {
-        match of {
-            Type::Null | Type::Int | Type::Long | Type::String | Type::Union(_) => {
-                return Err("a union is directly inside a union".into());
-            }
+            Type::Union(_) => return Err("a union is directly inside a union".into()),
             Type::Boolean => match self.input.array()? {
                 [byte @ (0 | 1)] => self.doc.boolean(byte == 1),
                 _ => return Err("a boolean is neither 0 nor 1".into()),
@@ -115,10 +130,9 @@ impl<'a> Reader<'a> {
         check_limits(self.doc, depth, self.options)?;
         let map = self.doc.begin_map();
         for field in fields {
-            self.doc.plain_key(&field.name);
-            self.value(field.of, depth).map_err(|fault| fault.in_field(&field.name))?;
+            self.field(field, depth).map_err(|fault| fault.in_field(&field.name))?;
         }
-        self.doc.end(map);
+        self.doc.end_record(map, fields.len());
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use apache_avro::Schema as Parsed;
 use apache_avro::schema::{InnerDecimalSchema, Name, RecordField, UuidSchema};
 use serde_json::Value as Json;
 
-use crate::model::json::Doc;
+use crate::model::json::{Doc, FieldName};
 use crate::schema::logical::{Time, Unit, VARIABLE_DECIMAL};
 
 /// Attributes that [`prepare`] gives to a field.
@@ -54,7 +54,7 @@ pub enum Type {
 pub type Size = Option<usize>;
 
 pub struct Field {
-    pub name: String,
+    pub name: FieldName,
     pub of: TypeId,
     pub default: Option<Doc>,
 }
@@ -192,7 +192,7 @@ impl TypeList {
         let attribute = |name| field.custom_attributes.get(name);
         let time = attribute(CONNECT_NAME).and_then(Json::as_str).and_then(Time::of_connect);
         let default = attribute(DEFAULT).and_then(|default| Doc::parsed(default.to_string().as_bytes()).ok());
-        Field { name: field.name.clone(), of: self.add(&field.schema, time), default }
+        Field { name: FieldName::new(&field.name), of: self.add(&field.schema, time), default }
     }
 }
 

@@ -12,7 +12,7 @@ use super::wire::{Raw, Wire, read_raw, read_tag};
 use crate::model::Key;
 use crate::model::json::Doc;
 use crate::schema::ReadOptions;
-use crate::schema::bytes::{Cursor, put_base64, unzigzag, utf8};
+use crate::schema::bytes::{Cursor, put_base64, put_text_field, unzigzag, utf8};
 use crate::schema::fault::{Fault, Result, check_limits};
 
 #[inline]
@@ -115,34 +115,54 @@ impl Reader<'_> {
     }
 
     /// Gives `false`, with nothing written, unless the fields are sound, known, in order and not repeated.
-    #[inline]
+    #[inline(never)]
     fn flat_message(&mut self, message: &Message, body: &[u8]) -> bool {
         let (map, mut input) = (self.doc.begin_map(), Cursor(body));
-        let is_sound = message.fields.iter().all(|field| self.next_field(field, &mut input).is_ok());
+        let mut written = 0;
+        let is_sound = message.fields.iter().all(|field| {
+            self.next_field(field, &mut input).map(|is_written| written += usize::from(is_written)).is_ok()
+        });
         if is_sound && input.0.is_empty() {
-            self.doc.end(map);
+            self.doc.end_record(map, written);
             return true;
         }
         self.doc.abandon(map);
         false
     }
 
-    /// Writes a field that is either next in the input, or not set.
+    /// Writes a field that is either next in the input, or not set. Gives `false` if it is left out.
     #[inline(always)]
-    fn next_field(&mut self, field: &Field, input: &mut Cursor) -> Result<()> {
+    fn next_field(&mut self, field: &Field, input: &mut Cursor) -> Result<bool> {
         let mut ahead = *input;
         if !ahead.0.is_empty() && ahead.varint()? == u64::from(field.number) << 3 | field.wire as u64 {
-            self.doc.plain_key(&field.name);
-            self.value(&field.of, read_raw(&mut ahead, field.wire)?, 0)?;
+            match (&field.of, field.wire) {
+                (Type::Int32 | Type::Int64, Wire::Varint) => {
+                    let number = ahead.varint()? as i64;
+                    let is_long = matches!(field.of, Type::Int64);
+                    self.doc
+                        .integer_field(&field.name, if is_long { number } else { (number as i32).into() });
+                }
+                (Type::String, _) => {
+                    put_text_field(&field.name, read_raw(&mut ahead, Wire::Length)?.bytes, self.doc)?
+                }
+                (_, wire) => self.other_field(field, read_raw(&mut ahead, wire)?)?,
+            }
             *input = ahead;
         } else if field.shape == Shape::Implicit {
-            self.doc.plain_key(&field.name);
-            self.value(&field.of, Raw::default(), 0)?;
+            self.other_field(field, Raw::default())?;
         } else if self.options.unset_is_null {
-            self.doc.plain_key(&field.name);
+            self.doc.field(&field.name);
             self.doc.null();
+        } else {
+            return Ok(false);
         }
-        Ok(())
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn other_field(&mut self, field: &Field, raw: Raw) -> Result<()> {
+        self.doc.field(&field.name);
+        self.value(&field.of, raw, 0)
     }
 
     #[inline]
@@ -152,10 +172,10 @@ impl Reader<'_> {
             let (own, rest) = all.split_at(all.iter().take_while(|found| found.field == place).count());
             all = rest;
             if !own.is_empty() || field.shape != Shape::Optional {
-                self.doc.plain_key(&field.name);
+                self.doc.field(&field.name);
                 self.field(field, body, own, depth).map_err(|fault| fault.in_field(&field.name))?;
             } else if self.options.unset_is_null {
-                self.doc.plain_key(&field.name);
+                self.doc.field(&field.name);
                 self.doc.null();
             }
         }

@@ -7,6 +7,7 @@ use prost_reflect::{Cardinality, DescriptorPool, FieldDescriptor, FileDescriptor
 use super::files::{self, Imports};
 use super::well_known::WellKnown;
 use super::wire::{Wire, read_indexes};
+use crate::model::json::FieldName;
 use crate::model::wire::Put;
 
 /// A message's place in [`Schema::messages`].
@@ -31,7 +32,7 @@ pub struct Message {
 }
 
 pub struct Field {
-    pub name: String,
+    pub name: FieldName,
     pub number: u32,
     pub of: Type,
     pub shape: Shape,
@@ -147,6 +148,9 @@ impl Schema {
     /// Reads the indexes with which a framed value names its message, and gives back the rest.
     #[inline]
     pub fn find_by_indexes<'a>(&self, bytes: &'a [u8]) -> Result<(MessageId, &'a [u8]), String> {
+        if let ([0, body @ ..], Some(first)) = (bytes, self.top.first()) {
+            return Ok((*first, body));
+        }
         let ((indexes, body), mut choices, mut found) = (read_indexes(bytes)?, &self.top, 0);
         for index in &indexes {
             found = *choices
@@ -226,6 +230,14 @@ impl Field {
             Shape::Implicit
         };
         let is_required = field.cardinality() == Cardinality::Required;
-        Self { name: field.name().into(), number: field.number(), of, shape, wire, oneof, is_required }
+        Self {
+            name: FieldName::new(field.name()),
+            number: field.number(),
+            of,
+            shape,
+            wire,
+            oneof,
+            is_required,
+        }
     }
 }

@@ -59,9 +59,9 @@ impl Writer<'_> {
                 }
                 continue;
             };
-            if let Some(other) = field.oneof.and_then(|oneof| chosen[oneof].replace(&field.name)) {
+            if let Some(other) = field.oneof.and_then(|oneof| chosen[oneof].replace(&*field.name)) {
                 return Err(
-                    format!("`{other}` and `{}` are in one oneof, and both are set", field.name).into()
+                    format!("`{other}` and `{}` are in one oneof, and both are set", &*field.name).into()
                 );
             }
             self.field(field, given, out).map_err(|fault| fault.in_field(&field.name))?;
