@@ -110,9 +110,9 @@ impl Doc {
 fn eight_digits(number: u32) -> u64 {
     // Each step halves every lane: the multiplication and shift divide by 100, and then by 10.
     let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
-    let hundreds = (fours * 10_486 >> 20) & 0x7f_0000_007f;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
     let twos = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = (twos * 103 >> 10) & 0xf_000f_000f_000f;
+    let tens = ((twos * 103) >> 10) & 0xf_000f_000f_000f;
     tens | (twos - 10 * tens) << 8 | u64::from_le_bytes([b'0'; 8])
 }
 
