@@ -33,9 +33,7 @@ impl Doc {
     /// Writes `"name":`, and a quote after it if `quotes` is 1. Gives the name's token.
     #[inline(always)]
     fn write_name(&mut self, name: &FieldName, quotes: usize) -> Token {
-        if self.text.last() != Some(&b'{') {
-            self.text.push(b',');
-        }
+        self.separate();
         let (at, length) = (self.text.len(), name.len() + 3 + quotes);
         if length <= WIDTH {
             self.text.extend_from_slice(&name.written);
@@ -64,26 +62,9 @@ impl Doc {
     pub fn integer_field(&mut self, name: &FieldName, value: i64) {
         let name = self.write_name(name, 0);
         let start = self.text.len();
-        self.write_digits(value);
+        self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
         self.tape
             .extend([name, Token::new(Kind::Integer, start as u32, self.text.len() as u32, name.next + 1)]);
-    }
-
-    /// Works out the length apart from the digits, so that the next field need not wait for them.
-    #[inline(always)]
-    fn write_digits(&mut self, value: i64) {
-        const HALF: i64 = 100_000_000;
-        if value <= 0 || value >= HALF * HALF {
-            return self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-        }
-        let first = if value < HALF { value as u32 } else { (value / HALF) as u32 };
-        let length = first.ilog10() as usize + 1;
-        let end = self.text.len() + length;
-        self.text.extend_from_slice(&(eight_digits(first) >> (64 - 8 * length)).to_le_bytes());
-        self.text.truncate(end);
-        if value >= HALF {
-            self.text.extend_from_slice(&eight_digits((value % HALF) as u32).to_le_bytes());
-        }
     }
 
     /// Gives `false`, with nothing written, unless the text is ASCII that needs no escaping.
@@ -103,17 +84,6 @@ impl Doc {
         ]);
         true
     }
-}
-
-/// A number below 100,000,000 as text with leading zeros, whose first digit is in the lowest byte.
-#[inline(always)]
-fn eight_digits(number: u32) -> u64 {
-    // Each step halves every lane: the multiplication and shift divide by 100, and then by 10.
-    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let twos = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = ((twos * 103) >> 10) & 0xf_000f_000f_000f;
-    tens | (twos - 10 * tens) << 8 | u64::from_le_bytes([b'0'; 8])
 }
 
 #[cfg(test)]

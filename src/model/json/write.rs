@@ -9,7 +9,7 @@ pub struct Open(usize);
 
 impl Doc {
     #[inline]
-    fn separate(&mut self) {
+    pub(super) fn separate(&mut self) {
         if !matches!(self.text.last(), None | Some(b'[' | b'{' | b':')) {
             self.text.push(b',');
         }
@@ -137,6 +137,12 @@ impl Doc {
     pub fn end_record(&mut self, open: Open, fields: usize) {
         let is_flat = self.tape.len() == open.0 + 1 + 2 * fields;
         self.close(open, is_flat);
+    }
+
+    /// Like [`Self::end`], for a map that is known to hold no list or map.
+    #[inline]
+    pub fn end_flat(&mut self, open: Open) {
+        self.close(open, true);
     }
 
     #[inline]

@@ -118,30 +118,25 @@ impl Reader<'_> {
     #[inline(never)]
     fn flat_message(&mut self, message: &Message, body: &[u8]) -> bool {
         let (map, mut input) = (self.doc.begin_map(), Cursor(body));
-        let mut written = 0;
-        let is_sound = message.fields.iter().all(|field| {
-            self.next_field(field, &mut input).map(|is_written| written += usize::from(is_written)).is_ok()
-        });
+        let is_sound = message.fields.iter().all(|field| self.next_field(field, &mut input).is_ok());
         if is_sound && input.0.is_empty() {
-            self.doc.end_record(map, written);
+            self.doc.end_flat(map);
             return true;
         }
         self.doc.abandon(map);
         false
     }
 
-    /// Writes a field that is either next in the input, or not set. Gives `false` if it is left out.
+    /// Writes a field that is either next in the input, or not set.
     #[inline(always)]
-    fn next_field(&mut self, field: &Field, input: &mut Cursor) -> Result<bool> {
+    fn next_field(&mut self, field: &Field, input: &mut Cursor) -> Result<()> {
         let mut ahead = *input;
         if !ahead.0.is_empty() && ahead.varint()? == u64::from(field.number) << 3 | field.wire as u64 {
             match (&field.of, field.wire) {
-                (Type::Int32 | Type::Int64, Wire::Varint) => {
-                    let number = ahead.varint()? as i64;
-                    let is_long = matches!(field.of, Type::Int64);
-                    self.doc
-                        .integer_field(&field.name, if is_long { number } else { (number as i32).into() });
+                (Type::Int32, Wire::Varint) => {
+                    self.doc.integer_field(&field.name, (ahead.varint()? as i32).into())
                 }
+                (Type::Int64, Wire::Varint) => self.doc.integer_field(&field.name, ahead.varint()? as i64),
                 (Type::String, _) => {
                     put_text_field(&field.name, read_raw(&mut ahead, Wire::Length)?.bytes, self.doc)?
                 }
@@ -153,10 +148,8 @@ impl Reader<'_> {
         } else if self.options.unset_is_null {
             self.doc.field(&field.name);
             self.doc.null();
-        } else {
-            return Ok(false);
         }
-        Ok(true)
+        Ok(())
     }
 
     #[inline(never)]

@@ -148,9 +148,6 @@ impl Schema {
     /// Reads the indexes with which a framed value names its message, and gives back the rest.
     #[inline]
     pub fn find_by_indexes<'a>(&self, bytes: &'a [u8]) -> Result<(MessageId, &'a [u8]), String> {
-        if let ([0, body @ ..], Some(first)) = (bytes, self.top.first()) {
-            return Ok((*first, body));
-        }
         let ((indexes, body), mut choices, mut found) = (read_indexes(bytes)?, &self.top, 0);
         for index in &indexes {
             found = *choices
