@@ -14,6 +14,7 @@ mod registry;
 mod runtime;
 mod schema;
 mod script;
+mod sql;
 mod status;
 mod task;
 

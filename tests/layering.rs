@@ -17,13 +17,14 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("kafka", &["status", "config", "model"]),
     ("redis", &["credentials", "status", "config", "model"]),
     ("registry", &["credentials", "status", "config", "schema", "model"]),
+    ("sql", &["credentials", "status", "config", "model"]),
     ("http", &["status", "model"]),
     ("offline", &["task", "script", "engine", "config", "schema", "model"]),
     (
         "runtime",
         &[
-            "kafka", "redis", "registry", "status", "task", "script", "engine", "codec", "config", "schema",
-            "model",
+            "kafka", "redis", "sql", "registry", "status", "task", "script", "engine", "codec", "config",
+            "schema", "model",
         ],
     ),
 ];

@@ -118,7 +118,7 @@ fn line((id, letter): &Entry, decoded: Option<String>, json: bool, secrets: &Sec
     let bytes = (is_binary && matches!(resume, Resume::Source { .. })).then(|| STANDARD.encode(payload));
     let mut payload = decoded.map_or(String::from_utf8_lossy(payload), Into::into);
     // A rejected write was rendered from the config, where any other payload came from a topic.
-    if matches!(resume, Resume::Command | Resume::Message { .. }) {
+    if matches!(resume, Resume::Command | Resume::Message { .. } | Resume::Row { .. }) {
         payload = secrets.hide(&payload).into();
     }
     if json {

@@ -60,10 +60,10 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         _ => Box::new(BufReader::new(std::fs::File::open(&args.input).map_err(unreadable)?)),
     };
     if plan.nodes.iter().any(|node| matches!(node.kind, Kind::Lookup(_)))
-        || plan.spec.tables.values().any(|table| table.topic.is_some())
+        || plan.spec.tables.values().any(|table| table.file.is_none())
     {
         eprintln!(
-            "note: with no server, lookups find nothing and topics' tables are empty; a case under `tests:` can give both"
+            "note: with no server, lookups find nothing and only files' tables have rows; a case under `tests:` can give both"
         );
     }
     if args.key.is_none()

@@ -136,11 +136,17 @@ fn show(status: &Value) -> String {
     lines.push(table(&["TASK", "OFFSET", "END", "LAG", "CHECKPOINT AGE"], &status["tasks"], |task| {
         [cells(task, &["task", "offset", "end", "lag"]), vec![elapsed(&task["checkpoint_age_ms"])]].concat()
     }));
-    lines.push(table(
-        &["REDIS", "SERVER", "POOL", "IN USE", "WAITING", "TIMEOUTS"],
-        &status["pools"],
-        |pool| cells(pool, &["redis", "server", "size", "in_use", "waiting", "timeouts"]),
-    ));
+    for section in ["redis", "sql"] {
+        let pools: Vec<_> =
+            list(&status["pools"]).iter().filter(|pool| pool.get(section).is_some()).cloned().collect();
+        if !pools.is_empty() {
+            lines.push(table(
+                &[&section.to_uppercase(), "SERVER", "POOL", "IN USE", "WAITING", "TIMEOUTS"],
+                &pools.into(),
+                |pool| cells(pool, &[section, "server", "size", "in_use", "waiting", "timeouts"]),
+            ));
+        }
+    }
     lines.join("\n")
 }
 

@@ -36,7 +36,8 @@ fn add(rows: &mut Rows, key: &[u8], row: Doc) -> Result<(), Mistake> {
     Ok(rows.set(key, Some(Arc::new(row)))?)
 }
 
-fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), Mistake> {
+/// Adds a row under the value of its field `key`.
+pub fn add_by_field(rows: &mut Rows, key: Option<&str>, row: Value) -> Result<(), Mistake> {
     let key = key.ok_or("give `key:`, the field that rows are found by")?;
     let by_any_case = || {
         let names: Vec<_> = row.pairs().filter_map(|(name, _)| str::from_utf8(name.raw()).ok()).collect();

@@ -28,6 +28,27 @@ pub struct ClientIdentity {
     pub key: Vec<u8>,
 }
 
+impl ClientIdentity {
+    /// The archive has an empty password.
+    pub fn to_pkcs12(&self) -> Result<Vec<u8>, String> {
+        let build = || {
+            let mut chain = openssl::x509::X509::stack_from_pem(&self.chain)?.into_iter();
+            let (mut archive, mut issuers) =
+                (openssl::pkcs12::Pkcs12::builder(), openssl::stack::Stack::new()?);
+            if let Some(own) = chain.next() {
+                archive.cert(&own);
+            }
+            chain.try_for_each(|issuer| issuers.push(issuer))?;
+            archive
+                .pkey(&*openssl::pkey::PKey::private_key_from_pem(&self.key)?)
+                .ca(issuers)
+                .build2("")?
+                .to_der()
+        };
+        build().map_err(unusable)
+    }
+}
+
 pub fn unusable(error: impl std::fmt::Display) -> String {
     format!("its TLS files are unusable: {error}")
 }

@@ -1,5 +1,7 @@
 //! The batch that is being built, which a cut turns into one commit.
 
+use std::ops::Range;
+
 use crate::model::NextOffset;
 use crate::model::checkpoint::{Changes, Progress, Rest};
 use crate::model::effects::Effects;
@@ -58,8 +60,14 @@ impl OpenBatch {
         }
     }
 
-    pub fn take(&mut self, position: NextOffset, rest: Rest) -> Batch {
-        let progress = Progress { position, rest, changes: std::mem::take(&mut self.changes) };
+    /// `offsets` is what has been read since the last cut.
+    pub fn take(&mut self, offsets: Range<NextOffset>, rest: Rest) -> Batch {
+        for part in &mut self.effects.parts {
+            if let Writes::Sql(rows) = &mut part.writes {
+                rows.offsets = offsets.clone();
+            }
+        }
+        let progress = Progress { position: offsets.end, rest, changes: std::mem::take(&mut self.changes) };
         Batch { effects: self.effects.take(), progress }
     }
 }

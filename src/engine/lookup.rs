@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 
-use crate::config::plan::Lookup;
+use crate::config::plan::{Lookup, LookupPlan};
 use crate::config::spec::{self, LookupFormat, OnMiss};
 use crate::model::json::{Doc, Kind};
 use crate::model::lookup::{Found, Query};
@@ -21,11 +21,29 @@ pub fn query(lookup: &Lookup, record: Record, buffer: &mut Vec<u8>) -> Result<Qu
     if record.doc.root().kind() != Kind::Map {
         return Err(format!("the record is {}, so it cannot take a field", record.doc.root().type_name()));
     }
+    // In SQL, a null matches no row.
+    let is_null =
+        |template: &Template| matches!(template.only_value(record), Ok(Some(value)) if value.is_null());
+    if matches!(lookup.kind, LookupPlan::Sql(_)) && lookup.query.iter().any(is_null) {
+        return Ok(Query(Default::default()));
+    }
     let render = |template: &Template| {
         buffer.clear();
         template.render(record, buffer).map(|()| Key::from_slice(buffer))
     };
     lookup.query.iter().map(render).collect::<Result<_, _>>().map(Query)
+}
+
+/// How messages name a query: by its key, or like `customers(id = 7)`.
+fn describe(lookup: &Lookup, query: &Query) -> String {
+    let LookupPlan::Sql(sql) = &lookup.kind else { return String::from_utf8_lossy(query.key()).into() };
+    let pair = |(place, column): (usize, &String)| {
+        format!(
+            "{column} = {}",
+            query.0.get(place).map_or("null".into(), |value| String::from_utf8_lossy(value))
+        )
+    };
+    format!("{}({})", sql.table, sql.matching.iter().enumerate().map(pair).collect::<Vec<_>>().join(", "))
 }
 
 /// Writes `record` with the answer in it to `out`, and tells whether it goes on.
@@ -37,7 +55,7 @@ pub fn apply(
     parsed: &mut Doc,
     out: &mut Doc,
 ) -> Result<bool, String> {
-    let key = || String::from_utf8_lossy(query.key());
+    let key = || describe(lookup, query);
     parsed.clear();
     let too_large = |bytes| {
         let (size, limit) = (show_size(bytes), lookup.spec.max_answer);
@@ -108,7 +126,7 @@ impl Cache {
             }
             other => other.clone(),
         };
-        let size = found.bytes() + query.key().len();
+        let size = found.bytes() + query.0.iter().map(|value| value.len()).sum::<usize>();
         self.bytes += size;
         self.answers.insert(query.clone(), found);
         self.by_age.push_back((WallTime(now.0 + millis(spec.ttl.0)), query.clone(), size));

@@ -395,9 +395,9 @@ impl Engine {
     pub fn cut(&mut self, tag: Tag) -> Batch {
         let (task, watermark, now) = (self.task(), self.sent_watermark(), self.flow.now());
         self.flow.stages.write(&self.setup.plan, task, tag, watermark, now, &mut self.flow.batch);
-        let rest = self.rest();
+        let (rest, offsets) = (self.rest(), self.last_cut.position()..self.input.position());
         self.last_cut.advance(&self.input, rest, &mut self.flow.batch.changes);
-        self.flow.batch.take(self.input.position(), rest)
+        self.flow.batch.take(offsets, rest)
     }
 
     /// Takes note of an output that its target rejected. Unless the commit script has already stored

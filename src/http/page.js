@@ -8,8 +8,8 @@
  *   timers?: number, state_bytes?: number, watermark?: ?number}} Stage
  * @typedef {{task: string, offset: ?number, end: ?number, lag: ?number, checkpoint_age_ms: ?number,
  *   waiting_on: ?string}} Task
- * @typedef {{redis: string, server: string, size: number, in_use: number, waiting: number, waits: number,
- *   waited_us: number, timeouts: number, connects: number}} Pool
+ * @typedef {{redis?: string, sql?: string, server: string, size: number, in_use: number, waiting: number,
+ *   waits: number, waited_us: number, timeouts: number, connects: number}} Pool
  * @typedef {{task: string, at: number, outcome: string, duration_ms: number, stage: ?string,
  *   stages: Record<string, number>, commit_ms: number}} Checkpoint
  * @typedef {{pipeline: string, state: string, step: ?string, uptime_ms: number, lag: number,
@@ -493,7 +493,7 @@ function partitionsTable({ tasks, stalls }) {
 /** @param {Report} report */
 function poolsTable({ pools, stalls }) {
   return table(pools, ({ server }) => stalls.some(({ waiting_on }) => waiting_on.includes(`(${server})`)), [
-    ["Redis", "text", ({ redis }) => redis],
+    ["Connection", "text", ({ redis, sql }) => (sql === undefined ? `redis ${redis}` : `sql ${sql}`)],
     ["Server", "text", ({ server }) => server],
     ["In use", "number", (pool) => withBar(`${pool.in_use} of ${pool.size}`, pool.in_use / pool.size)],
     ["Waiting now", "number", ({ waiting }) => count(waiting)],

@@ -5,6 +5,7 @@ use super::headers::Headers;
 use super::json::Doc;
 use super::message::Message;
 use super::record::{Fetched, Record};
+use super::row_writes::RowWrite;
 use super::wire::{self, FORMAT, Put, Reader, Unreadable};
 use super::{EventTime, Key, Meta, Name, Origin, TaskId};
 
@@ -45,6 +46,8 @@ pub enum Resume {
     Command,
     /// The payload is the value that Kafka would not take.
     Message { topic: Name, key: Option<Key>, tombstone: bool, headers: Headers },
+    /// The payload is the row that a database would not take, as a JSON map of its columns.
+    Row { is_deletion: bool },
 }
 
 /// How much of a Kafka record's value a source's dead letter holds.
@@ -120,6 +123,11 @@ impl Failed {
         Self { origin: message.author.origin, payload: message.value.clone().unwrap_or_default(), resume }
     }
 
+    pub fn row(row: RowWrite) -> Self {
+        let resume = Resume::Row { is_deletion: row.is_deletion };
+        Self { origin: row.author.origin, payload: row.json.to_vec(), resume }
+    }
+
     pub fn into_letter(self, stage: Name, task: TaskId, mut error: String) -> DeadLetter {
         if let Some((end, _)) = error.char_indices().nth(MAX_ERROR_CHARS) {
             error.replace_range(end.., "...");
@@ -137,6 +145,7 @@ impl Resume {
             Self::Window { .. } => "window",
             Self::Command => "command",
             Self::Message { .. } => "message",
+            Self::Row { .. } => "row",
         }
     }
 
@@ -164,6 +173,7 @@ impl Resume {
                 out.int(*end);
             }
             Self::Command => {}
+            Self::Row { is_deletion } => out.flag(*is_deletion),
             Self::Message { topic, key, tombstone, headers } => {
                 out.text(topic);
                 out.maybe(key.as_deref());
@@ -201,6 +211,7 @@ impl Resume {
                 Self::Window { key: reader.bytes()?.into(), start: reader.time()?, end: reader.time()? }
             }
             "command" => Self::Command,
+            "row" => Self::Row { is_deletion: reader.flag()? },
             "message" => Self::Message {
                 topic: reader.name()?,
                 key: reader.maybe()?.map(Key::from_slice),

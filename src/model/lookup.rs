@@ -5,7 +5,13 @@ use smallvec::SmallVec;
 
 use super::Key;
 
+/// No further answer is fetched once a batch has this much.
+pub const BYTES_PER_BATCH: usize = 4 << 20;
+
+pub const SEVERAL_ROWS: &str = "several rows match; add columns to `match` until it finds one";
+
 /// What a lookup's templates gave for one record. For Redis, that is a key and maybe a field or member.
+/// For SQL, it is the value of each column of `match`, or nothing at all if one of them is null.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query(pub SmallVec<[Key; 2]>);
 
@@ -14,6 +20,19 @@ impl Query {
     pub fn key(&self) -> &[u8] {
         self.0.first().map_or(&[], |key| key)
     }
+}
+
+/// Gives each query once, and for each of `queries` its place among those.
+pub fn distinct(queries: &[Query]) -> (Vec<&Query>, Vec<usize>) {
+    let (mut known, mut distinct) = (hashbrown::HashMap::with_capacity(queries.len()), Vec::new());
+    let place_of = |query| {
+        *known.entry(query).or_insert_with(|| {
+            distinct.push(query);
+            distinct.len() - 1
+        })
+    };
+    let places = queries.iter().map(place_of).collect();
+    (distinct, places)
 }
 
 /// An outage is none of these: the lookup waits until it has one.

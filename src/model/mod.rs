@@ -20,6 +20,7 @@ pub mod packed;
 pub mod path;
 pub mod record;
 pub mod rekey;
+pub mod row_writes;
 pub mod secrets;
 pub mod table;
 pub mod template;

@@ -29,6 +29,11 @@ pub struct Path {
 }
 
 impl Path {
+    /// The record itself.
+    pub fn whole() -> Self {
+        Self { steps: Vec::new(), written: ".".into() }
+    }
+
     /// Reads a path off the front of `text`, and gives back the rest.
     pub fn take(text: &str) -> Result<(Self, &str), String> {
         let mut steps = Vec::new();

@@ -40,8 +40,7 @@ fn parsed_key(record: Record) -> Result<Doc, String> {
 impl Template {
     /// `{{ . }}`
     pub fn whole_record() -> Self {
-        let parts = Path::take(".").map(|(path, _)| Part::Field(path)).into_iter().collect();
-        Self { parts, written: "{{ . }}".into() }
+        Self { parts: vec![Part::Field(Path::whole())], written: "{{ . }}".into() }
     }
 
     /// Appends the rendered text. After an error, `out` may hold part of it.

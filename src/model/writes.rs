@@ -7,6 +7,7 @@ use super::Name;
 use super::commands::{Author, Commands};
 use super::dead_letter::{DeadLetter, Failed};
 use super::message::Messages;
+use super::row_writes::RowWrites;
 use super::wire::{self, Put, Reader, Unreadable};
 
 /// The target of the parts that go to Kafka, of which a pipeline has one.
@@ -29,6 +30,7 @@ pub enum Writes {
     Rekey(Messages),
     /// With Cluster as the home, the dead-letter stream is in another slot than the checkpoint.
     Letters(Letters),
+    Sql(RowWrites),
 }
 
 /// A part is stored under its variant's name, in lower case.
@@ -39,6 +41,7 @@ pub enum WritesKind {
     Kafka,
     Rekey,
     Letters,
+    Sql,
 }
 
 /// Changes to the dead-letter stream.
@@ -74,6 +77,7 @@ impl Writes {
             Self::Redis(commands) => commands.len(),
             Self::Kafka(messages) | Self::Rekey(messages) => messages.len(),
             Self::Letters(letters) => letters.added.len() + letters.replayed.len(),
+            Self::Sql(rows) => rows.len(),
         }
     }
 
@@ -84,6 +88,7 @@ impl Writes {
             Self::Redis(commands) => commands.size(),
             Self::Kafka(messages) | Self::Rekey(messages) => messages.size(),
             Self::Letters(letters) => letters.added.iter().map(|letter| letter.payload.len()).sum(),
+            Self::Sql(rows) => rows.size(),
         }
     }
 
@@ -94,6 +99,7 @@ impl Writes {
             Self::Kafka(_) => Self::Kafka(Messages::default()),
             Self::Rekey(_) => Self::Rekey(Messages::default()),
             Self::Letters(_) => Self::Letters(Letters::default()),
+            Self::Sql(_) => Self::Sql(RowWrites::default()),
         };
         std::mem::replace(self, empty)
     }
@@ -110,6 +116,7 @@ impl Writes {
                 origin: letter.origin,
                 order: 0,
             })),
+            Self::Sql(rows) => Box::new(rows.iter().map(|row| row.author)),
         }
     }
 
@@ -129,6 +136,9 @@ impl Writes {
                     messages.get(place).map(|message| (message.author.sink, Failed::message(message)))
                 })
                 .collect(),
+            Self::Sql(rows) => {
+                places.map(|place| rows.get(place).map(|row| (row.author.sink, Failed::row(row)))).collect()
+            }
             Self::Letters(_) => Vec::new(),
         }
     }
@@ -148,12 +158,19 @@ impl Writes {
         messages
     }
 
+    /// The rows of a part that was made for a SQL sink.
+    pub fn rows(&mut self) -> &mut RowWrites {
+        let Self::Sql(rows) = self else { unreachable!("this part is not for SQL") };
+        rows
+    }
+
     pub fn kind(&self) -> WritesKind {
         match self {
             Self::Redis(_) => WritesKind::Redis,
             Self::Kafka(_) => WritesKind::Kafka,
             Self::Rekey(_) => WritesKind::Rekey,
             Self::Letters(_) => WritesKind::Letters,
+            Self::Sql(_) => WritesKind::Sql,
         }
     }
 }
@@ -166,6 +183,7 @@ impl Part {
             Writes::Redis(commands) => commands.write(&mut body),
             Writes::Kafka(messages) | Writes::Rekey(messages) => messages.write(&mut body),
             Writes::Letters(letters) => letters.write(&mut body),
+            Writes::Sql(rows) => rows.write(&mut body),
         }
         out.text(serde_json::json!(self.writes.kind()).as_str().expect("a kind is written as its name"));
         out.text(&self.target);
@@ -181,6 +199,7 @@ impl Part {
             WritesKind::Kafka => Writes::Kafka(Messages::read(body)?),
             WritesKind::Rekey => Writes::Rekey(Messages::read(body)?),
             WritesKind::Letters => Writes::Letters(Letters::read(body)?),
+            WritesKind::Sql => Writes::Sql(RowWrites::read(body)?),
         };
         Ok(Self { target, writes })
     }

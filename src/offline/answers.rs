@@ -5,16 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::config::Plan;
-use crate::config::plan::{Kind, LookupPlan, Read};
+use crate::config::plan::{Kind, LookupPlan, Read, SqlLookup};
 use crate::config::spec::scalars::Json;
-use crate::model::json::{self, Value};
+use crate::model::json::{self, Doc, Value};
 use crate::model::key_scan::KeyPage;
-use crate::model::lookup::{Found, Query};
+use crate::model::lookup::{Found, Query, SEVERAL_ROWS};
 use crate::schema::Schema;
 use crate::task::{Answer, Need};
 
+/// What lookups find.
+#[derive(Default)]
+pub struct Given {
+    pub redis: BTreeMap<String, Json>,
+    pub sql: BTreeMap<String, Vec<Json>>,
+}
+
 /// `written` has the keys that the run has written and not deleted.
-pub fn answer(plan: &Plan, redis: &BTreeMap<String, Json>, written: &BTreeSet<Bytes>, need: Need) -> Answer {
+pub fn answer(plan: &Plan, Given { redis, sql }: &Given, written: &BTreeSet<Bytes>, need: Need) -> Answer {
     match need {
         Need::Schema(Schema::STAND_IN_ID) => Answer::Schema(Schema::STAND_IN_ID, Ok(Schema::StandIn.into())),
         Need::Schema(id) => {
@@ -30,8 +37,9 @@ pub fn answer(plan: &Plan, redis: &BTreeMap<String, Json>, written: &BTreeSet<By
             let Kind::Lookup(lookup) = &plan.nodes[node].kind else {
                 unreachable!("only a lookup stage has queries")
             };
-            let find = |query| match lookup.kind {
-                LookupPlan::Redis { read, .. } => find_in_redis(redis, read, query),
+            let find = |query| match &lookup.kind {
+                LookupPlan::Redis { read, .. } => find_in_redis(redis, *read, query),
+                LookupPlan::Sql(lookup) => find_row(sql, lookup, query),
             };
             Answer::Lookup(node, queries.iter().map(find).collect())
         }
@@ -52,6 +60,36 @@ pub fn rendered(value: Value) -> Vec<u8> {
     // What a config or a JSON text holds is UTF-8, which is all that rendering asks.
     let _ = value.render(&mut out);
     out
+}
+
+/// Values are compared as text. A column that a given row lacks is null.
+fn find_row(sql: &BTreeMap<String, Vec<Json>>, lookup: &SqlLookup, query: &Query) -> Found {
+    let is_match = |row: &Value| {
+        lookup.matching.iter().enumerate().all(|(place, column)| {
+            let value = row.get(column.as_bytes()).filter(|value| !value.is_null());
+            value.zip(query.0.get(place)).is_some_and(|(value, wanted)| rendered(value) == **wanted)
+        })
+    };
+    let mut rows = sql.get(&lookup.table).into_iter().flatten().map(|row| row.0.root()).filter(is_match);
+    let row = match (rows.next(), rows.next()) {
+        (None, _) => return Found::Nothing,
+        (Some(row), None) => row,
+        (Some(_), Some(_)) => return Found::Refused(SEVERAL_ROWS.into()),
+    };
+    if lookup.columns.is_empty() {
+        return Found::Text(rendered(row).into());
+    }
+    let mut chosen = Doc::default();
+    let map = chosen.begin_map();
+    for column in &lookup.columns {
+        chosen.key(column.as_bytes());
+        match row.get(column.as_bytes()) {
+            Some(value) => chosen.value(value),
+            None => chosen.null(),
+        }
+    }
+    chosen.end(map);
+    Found::Text(Bytes::copy_from_slice(chosen.text()))
 }
 
 /// In a test's `redis:`, a map is a hash, a list a set, and anything else a string.

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::answers::{self, rendered};
+use super::answers::{self, Given, rendered};
 use crate::config::plan::SinkPlan;
-use crate::config::spec::scalars::Json;
 use crate::config::spec::{Clock, OnTruncate};
 use crate::engine::{Engine, Firing, Partitions, Setup};
 use crate::model::checkpoint::Progress;
@@ -16,6 +15,7 @@ use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Effects;
 use crate::model::fetch::{Event, Records};
 use crate::model::headers::Headers;
+use crate::model::json::Doc;
 use crate::model::message::Message;
 use crate::model::outbox::{Outbox, Tag};
 use crate::model::record::Fetched;
@@ -27,8 +27,18 @@ use crate::task::{
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    Command { sink: Name, words: Vec<Vec<u8>> },
+    Command {
+        sink: Name,
+        words: Vec<Vec<u8>>,
+    },
     Message(Message),
+    /// `action` is `insert`, `upsert` or `delete`.
+    Row {
+        sink: Name,
+        action: &'static str,
+        table: String,
+        row: Doc,
+    },
     Dead(DeadLetter),
 }
 
@@ -83,8 +93,7 @@ pub type OnCommit<'a> = Box<dyn FnMut(TaskId, &Progress, WallTime) -> Option<Eng
 
 pub struct Driver<'a> {
     setup: Rc<Setup>,
-    /// What lookups find.
-    redis: &'a BTreeMap<String, Json>,
+    given: &'a Given,
     /// The keys that have been written and not deleted. They are kept only where a truncate may ask for them.
     written: Option<BTreeSet<Bytes>>,
     /// Each after all that feed it.
@@ -112,7 +121,7 @@ impl<'a> Driver<'a> {
     pub fn new(
         setup: Rc<Setup>,
         partitions: &Partitions,
-        redis: &'a BTreeMap<String, Json>,
+        given: &'a Given,
         now: WallTime,
     ) -> Result<Self, String> {
         let mut tasks = Vec::new();
@@ -128,7 +137,7 @@ impl<'a> Driver<'a> {
         Ok(Self {
             tasks,
             setup,
-            redis,
+            given,
             written: deletes.then(BTreeSet::new),
             now,
             idle_at: now,
@@ -226,7 +235,7 @@ impl<'a> Driver<'a> {
                 Action::Ask(need) => {
                     let none = BTreeSet::new();
                     let written = self.written.as_ref().unwrap_or(&none);
-                    Input::Answered(answers::answer(&self.setup.plan, self.redis, written, need))
+                    Input::Answered(answers::answer(&self.setup.plan, self.given, written, need))
                 }
                 Action::ReadLetters { until, .. } => Input::Letters { until, page: Vec::new() },
                 Action::FindSlowest => Input::Slowest(None),
@@ -302,6 +311,18 @@ impl<'a> Driver<'a> {
                             .map(|message| (message.author.order, Effect::Message(self.readable(message)))),
                     );
                 }
+                Writes::Sql(rows) => shown.extend(rows.iter().map(|write| {
+                    let destination = &rows.destinations()[write.destination];
+                    let action = match (write.is_deletion, destination.is_upsert()) {
+                        (true, _) => "delete",
+                        (false, true) => "upsert",
+                        (false, false) => "insert",
+                    };
+                    let mut row = Doc::default();
+                    row.parse_stored(write.json).expect("a sink renders its row as JSON");
+                    let (sink, table) = (destination.sink, destination.table.clone());
+                    (write.author.order, Effect::Row { sink, action, table, row })
+                })),
                 Writes::Rekey(messages) => {
                     for message in messages.iter() {
                         let to =

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use bigdecimal::BigDecimal;
+
 use super::answers::rendered;
 use super::driver::Effect;
 use crate::model::json::{Doc, Kind, Value};
@@ -56,14 +58,37 @@ fn message(
     )
 }
 
+/// A column's number is compared in all its digits, which a float could not hold.
+fn row_write(action: &str, table: &[u8], row: Value) -> String {
+    let exact = |value: Value| match value.number::<BigDecimal>() {
+        Some(number) if number.fractional_digit_count().abs() < 1_000 => {
+            number.normalized().to_plain_string()
+        }
+        _ => canonical(value),
+    };
+    let columns: BTreeMap<_, _> = row.pairs().map(|(name, value)| (canonical(name), exact(value))).collect();
+    let columns: Vec<_> = columns.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+    format!("{{{action}: {}, row: {{{}}}}}", word(table), columns.join(", "))
+}
+
 pub fn expected(write: Value) -> String {
+    for action in ["insert", "upsert", "delete"] {
+        if let Some((table, row)) = write.get(action.as_bytes()).zip(write.get(b"row"))
+            && write.pairs().count() == 2
+        {
+            return row_write(action, &rendered(table), row);
+        }
+    }
     if write.kind() == Kind::List {
         return command(write.items().map(rendered));
     }
     let is_known =
         |key: Value| ["topic", "key", "value", "headers"].iter().any(|known| key.is(known.as_bytes()));
     if write.kind() != Kind::Map || !write.pairs().all(|(key, _)| is_known(key)) {
-        return format!("{} (neither a command nor {{topic, key, value, headers}})", canonical(write));
+        return format!(
+            "{} (neither a command nor {{topic, key, value, headers}} nor {{insert, row}})",
+            canonical(write)
+        );
     }
     let field = |name: &str| write.get(name.as_bytes()).filter(|value| !value.is_null()).map(rendered);
     let headers = write.get(b"headers").map(|headers| {
@@ -81,6 +106,7 @@ pub fn actual(effect: &Effect, with_headers: bool) -> Option<String> {
                 .then(|| sent.headers.iter().map(|(name, value)| (word(name), word(value))).collect());
             Some(message(sent.topic.as_bytes(), sent.key.as_deref(), sent.value.as_deref(), headers))
         }
+        Effect::Row { action, table, row, .. } => Some(row_write(action, table.as_bytes(), row.root())),
         Effect::Dead(_) => None,
     }
 }

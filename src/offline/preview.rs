@@ -1,12 +1,12 @@
 //! Runs JSON Lines through a pipeline, and prints each effect as a line of JSON.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
 use std::rc::Rc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::answers::Given;
 use super::driver::{Driver, Effect, Sent};
 use super::sample;
 use crate::config::plan::Source;
@@ -50,7 +50,7 @@ impl Preview<'_> {
             _ => None,
         };
         refusal.map_or(Ok(()), |why| Err(Failure::Input(io::Error::other(why))))?;
-        let (nothing, task) = (BTreeMap::new(), TaskId { topic: self.topic, partition: 0 });
+        let (nothing, task) = (Given::default(), TaskId { topic: self.topic, partition: 0 });
         let mut partitions = Driver::least_partitions(&self.setup);
         partitions.insert(self.topic, 1);
         let mut driver =
@@ -149,6 +149,14 @@ fn line(effect: &Effect) -> Vec<u8> {
             let headers = doc.begin_map();
             message.headers.iter().for_each(|(name, value)| field(&mut doc, name, Some(value)));
             headers
+        }
+        Effect::Row { sink, action, table, row } => {
+            field(&mut doc, b"sink", Some(sink.as_bytes()));
+            field(&mut doc, action.as_bytes(), Some(table.as_bytes()));
+            doc.key(b"row");
+            let columns = doc.begin_map();
+            row.root().pairs().for_each(|(name, value)| doc.pair(name, value));
+            columns
         }
         Effect::Dead(letter) => {
             doc.key(b"dead_letter");

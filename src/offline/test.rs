@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use super::answers::Given;
 use super::driver::{Driver, Effect, Sent};
 use super::{expect, sample};
 use crate::config::Plan;
@@ -40,12 +41,9 @@ pub fn run_test(plan: &Arc<Plan>, pulse: &Arc<Pulse>, test: &Test) -> Result<(),
         let count = partitions.entry(task.topic).or_default();
         *count = (task.partition + 1).max(*count);
     }
-    let mut driver = Driver::new(
-        setup,
-        &partitions,
-        &test.redis,
-        WallTime(test.start.map_or(DEFAULT_START, |start| start.0)),
-    )?;
+    let given = Given { redis: test.redis.clone(), sql: test.sql.clone() };
+    let mut driver =
+        Driver::new(setup, &partitions, &given, WallTime(test.start.map_or(DEFAULT_START, |start| start.0)))?;
     for (step, number) in test.steps.iter().zip(1..) {
         if let Some(span) = step.advance {
             driver.advance(millis(span.0))?;

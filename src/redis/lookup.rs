@@ -13,7 +13,7 @@ use super::request::Script;
 use super::{Redis, Reply, Request};
 use crate::config::plan::Read;
 use crate::config::spec::Delivery;
-use crate::model::lookup::{Found, Query};
+use crate::model::lookup::{self, BYTES_PER_BATCH, Found, Query};
 use crate::model::trouble::TroubleKind;
 use crate::status::{Limit, Trouble, Wait};
 
@@ -22,8 +22,6 @@ static MEASURE: LazyLock<Script> =
 
 /// A list shorter than this can be taken for a pub/sub message by the client library.
 const SAFE_LIST: usize = 5;
-/// No further answer is fetched once a batch has this much.
-const BYTES_PER_BATCH: usize = 4 << 20;
 
 impl Redis {
     /// Waits for as long as Redis is at fault. The answers are in the queries' order, and end early where
@@ -36,14 +34,7 @@ impl Redis {
         max_answer: usize,
         queries: &[Query],
     ) -> Vec<Found> {
-        let (mut known, mut distinct) = (hashbrown::HashMap::with_capacity(queries.len()), Vec::new());
-        let mut place_of = |query| {
-            *known.entry(query).or_insert_with(|| {
-                distinct.push(query);
-                distinct.len() - 1
-            })
-        };
-        let places: Vec<_> = queries.iter().map(&mut place_of).collect();
+        let (distinct, places) = lookup::distinct(queries);
         let answers = match self.get_at_once(wait, limit, read, max_answer, &distinct).await {
             Some(answers) => answers,
             None => self.look_up_measured(wait, limit, read, max_answer, &distinct).await,

@@ -122,7 +122,7 @@ impl<P: Produce> Committer<'_, P> {
         let deliver = |part| async move {
             let part: &Part = part;
             let (wait, limit) = self.wait_for(part.writes.authors());
-            self.connections.deliver(&wait, limit, from, part).await
+            self.connections.deliver(self.plan, &wait, limit, from, part).await
         };
         let answers = join_all(outbox.parts.iter().map(deliver).collect::<Vec<_>>()).await;
         delivery.had_outbox = !outbox.is_empty();

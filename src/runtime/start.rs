@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::connections::Connections;
+use super::connections::{Connections, SqlCheck};
 use super::fatal::Fatal;
+use super::limits::home_limit;
 use super::topics::{Topics, check_truncates, partition_count, show_unmatched, tasks_of};
 use crate::config::Plan;
 use crate::config::plan::{Node, SinkPlan};
@@ -53,6 +54,29 @@ impl Steps<'_> {
                     Severity::Failure => return Err(Fatal::person(text)),
                     Severity::Warning => self.status.warn(&text.clone(), text),
                     Severity::Fine | Severity::Unknown => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Also creates the table of markers, where one is needed.
+    pub async fn check_sql(self, connections: &Connections) -> Result<(), Fatal> {
+        for sql in &connections.sql {
+            let connect =
+                async |wait: &Wait| unless_refused(wait, || sql.version(wait, home_limit(self.plan))).await;
+            self.run(&format!("connecting to sql {}", sql.name), connect).await?;
+            for check in SqlCheck::all(self.plan, sql, true) {
+                let about = check.about();
+                let run = async |wait: &Wait| {
+                    let checked = unless_refused(wait, || check.run(self.plan, sql, wait)).await;
+                    checked.map_err(|refused| Fatal::person(format!("{about}: {}", refused.message)))
+                };
+                let finding = self.run(&format!("checking {about} in sql {}", sql.name), run).await?;
+                if finding.severity == Severity::Warning {
+                    self.status.warn(&about, format!("{about}: {}", finding.text));
+                } else {
+                    self.status.withdraw(&about);
                 }
             }
         }

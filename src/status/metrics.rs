@@ -127,9 +127,16 @@ impl Collector for Metrics {
             .iter()
             .filter_map(|t| Some((task(t.task), Measure(t.checkpoint_age_ms? as f64 / 1e3))));
         family(to, "checkpoint_age_seconds", "Since Redis last confirmed the checkpoint", ages)?;
+        let ages = report
+            .table_ages_ms
+            .iter()
+            .map(|(name, ms)| (vec![("table", name.to_string())], Measure(*ms as f64 / 1e3)));
+        family(to, "table_age_seconds", "Since the table's query last gave its rows", ages)?;
         let mut pools = |name, help, sample: fn(&PoolStats) -> Sample<'static>| {
-            let labels =
-                |pool: &PoolStats| vec![("redis", pool.redis.to_string()), ("server", pool.server.clone())];
+            let labels = |pool: &PoolStats| {
+                let (section, name) = pool.owner.section_and_name();
+                vec![(section, name.to_string()), ("server", pool.server.clone())]
+            };
             family(to, name, help, report.pools.iter().map(|pool| (labels(pool), sample(pool))))
         };
         pools("pool_size", "The most connections", |pool| Gauge(pool.size as u64))?;

@@ -3,6 +3,7 @@
 mod log;
 pub mod metrics;
 mod report;
+mod slots;
 mod stats;
 mod wait;
 
@@ -14,7 +15,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 pub use report::{Report, Stall, State};
-pub use stats::{PoolStats, StageStats, TaskStats};
+pub use slots::{Slot, Slots};
+pub use stats::{PoolOwner, PoolStats, StageStats, TaskStats};
 pub use wait::{Limit, Wait, Waits};
 
 pub use crate::model::trouble::Trouble;
@@ -58,6 +60,8 @@ pub struct Board {
     pub stages: Vec<StageStats>,
     pub tasks: BTreeMap<TaskId, TaskStats>,
     pub pools: Vec<Arc<PoolStats>>,
+    /// When the query of each table that has one last gave its rows.
+    pub tables_read: BTreeMap<Name, Instant>,
     pub reload_failed: bool,
     pub stalls_begun: u64,
     /// When the watchdog last ran. If it does not, the process is wedged.
@@ -76,6 +80,7 @@ impl Status {
             stages: Vec::new(),
             tasks: BTreeMap::new(),
             pools: Vec::new(),
+            tables_read: BTreeMap::new(),
             reload_failed: false,
             stalls_begun: 0,
             heartbeat: Instant::now(),
@@ -117,6 +122,15 @@ impl Status {
         board.warnings.insert(about.into(), text.clone());
         drop(board);
         tracing::warn!("{text}");
+    }
+
+    /// For a warning whose text keeps changing: only its first form is logged.
+    pub fn warn_or_update(&self, about: &str, text: String) {
+        if let Some(shown) = self.board().warnings.get_mut(about) {
+            *shown = text;
+            return;
+        }
+        self.warn(about, text);
     }
 
     /// For what may be only a symptom: a stall has then named the cause.

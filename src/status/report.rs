@@ -33,6 +33,8 @@ pub struct Report {
     pub stages: Vec<StageReport>,
     pub tasks: Vec<TaskReport>,
     pub pools: Vec<Arc<PoolStats>>,
+    /// How old the rows are of each table that comes from a query.
+    pub table_ages_ms: BTreeMap<Name, u64>,
     pub checkpoints: Vec<CheckpointRecord>,
     #[serde(skip)]
     pub stalls_begun: u64,
@@ -163,6 +165,11 @@ impl Status {
             stages: board.stages.iter().map(|stage| board.stage_report(stage)).collect(),
             tasks,
             pools: board.pools.clone(),
+            table_ages_ms: board
+                .tables_read
+                .iter()
+                .map(|(name, read)| (*name, read.elapsed().as_millis() as u64))
+                .collect(),
             checkpoints: board.checkpoints.iter().cloned().collect(),
             stalls_begun: board.stalls_begun,
             checkpoints_missed: board.checkpoints_missed,

@@ -67,10 +67,34 @@ impl TaskStats {
     }
 }
 
+/// The connection of the config that a pool belongs to.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolOwner {
+    Redis(Name),
+    Sql(Name),
+}
+
+impl Default for PoolOwner {
+    fn default() -> Self {
+        Self::Redis(Name::default())
+    }
+}
+
+impl PoolOwner {
+    pub fn section_and_name(self) -> (&'static str, Name) {
+        match self {
+            Self::Redis(name) => ("redis", name),
+            Self::Sql(name) => ("sql", name),
+        }
+    }
+}
+
 /// One server's pool.
 #[derive(Default, Serialize)]
 pub struct PoolStats {
-    pub redis: Name,
+    #[serde(flatten)]
+    pub owner: PoolOwner,
     pub server: String,
     pub size: usize,
     pub in_use: AtomicUsize,

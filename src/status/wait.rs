@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub waiting_on: Option<Arc<str>>,
     pub trouble: Option<Trouble>,
     pub retries: u32,
+    /// Whether records wait for it. If none does, it is never a stall.
+    holds_up_records: bool,
 }
 
 impl Entry {
@@ -43,7 +45,7 @@ impl Entry {
     }
 
     pub fn as_stall(&self) -> Option<Stall> {
-        let trouble = self.stall()?;
+        let trouble = self.stall().filter(|_| self.holds_up_records)?;
         let retries = if self.retries > 0 { format!("; retry {}", self.retries) } else { String::new() };
         Some(Stall {
             stage: self.stage,
@@ -75,9 +77,23 @@ impl Status {
         self.wait_since(stage, task, Instant::now())
     }
 
+    /// For work that no record waits for. Whoever does it must show its failure as a warning.
+    pub fn wait_in_background(self: &Arc<Self>, stage: Name) -> Wait {
+        let wait = self.wait(stage, None);
+        wait.update(|entry| entry.holds_up_records = false);
+        wait
+    }
+
     pub fn wait_since(self: &Arc<Self>, stage: Name, task: Option<TaskId>, since: Instant) -> Wait {
-        let entry =
-            Arc::new(Mutex::new(Entry { stage, task, since, waiting_on: None, trouble: None, retries: 0 }));
+        let entry = Arc::new(Mutex::new(Entry {
+            stage,
+            task,
+            since,
+            waiting_on: None,
+            trouble: None,
+            retries: 0,
+            holds_up_records: true,
+        }));
         let id = self.waits.lock().insert(entry.clone());
         Wait { status: self.clone(), id, entry, stage, task }
     }

@@ -2,7 +2,7 @@
 
 use super::Check;
 use crate::config::spec::scalars::{File, Secret};
-use crate::config::spec::{Connections, Kafka, SchemaRegistry, Tls};
+use crate::config::spec::{Connections, Kafka, SchemaRegistry, Sql, Tls};
 use crate::config::text::read_text;
 use crate::config::text::tree::Node;
 use crate::model::mistake::Mistake;
@@ -89,6 +89,19 @@ impl Check<'_> {
                 self.password(password, file.as_ref(), at.at(&file_key));
             }
         }
+    }
+
+    pub(super) fn sql(&mut self, sql: &mut Sql, at: &Node) {
+        self.tls(&sql.tls, at.at("tls"));
+        if sql.user().is_none() && !at.pruned {
+            let mistake =
+                Mistake::new("no user is named").hint("add `username`, or write user@host in the URL");
+            self.report.blame(at.at("url"), mistake);
+        }
+        if sql.password_file.is_some() {
+            self.exactly_one(at, &["password", "password_file"]);
+        }
+        self.password(&mut sql.password, sql.password_file.as_ref(), at.at("password_file"));
     }
 
     pub(super) fn registry(&mut self, registry: &mut SchemaRegistry, at: &Node) {

@@ -6,6 +6,7 @@ mod formats;
 mod outputs;
 mod sinks;
 mod sources;
+mod sql;
 mod stages;
 mod tables;
 mod tests;
@@ -42,6 +43,7 @@ struct Check<'a> {
     checkers: &'a Checkers,
     report: &'a mut Report,
     connections: Vec<Name>,
+    sql_connections: Vec<Name>,
     /// Connections that were declared but could not be read.
     declared: &'a BTreeSet<String>,
     files: Vec<PathBuf>,
@@ -50,16 +52,21 @@ struct Check<'a> {
 
 /// Stands for the registry among the declared names, none of which has a space.
 const REGISTRY: &str = "schema registry";
+/// Likewise, for the section `sql`.
+const SQL: &str = "sql section";
 
 /// Every name that the file gives, so that a reference to a broken item is not a second problem.
 pub fn declared_names(tree: &tree::Node) -> BTreeSet<String> {
     let items = ["sources", "stages"].into_iter().flat_map(|list| tree.at(list).items());
-    let connections = tree.get("redis").into_iter().flat_map(tree::Node::entries).map(|entry| &*entry.key);
+    let sections = ["redis", "sql"].into_iter().filter_map(|section| tree.get(section));
+    let connections = sections.flat_map(tree::Node::entries).map(|entry| &*entry.key);
+    let sql = tree.get("sql").map(|_| SQL);
     let registry = tree.get("schema_registry").map(|_| REGISTRY);
     items
         .filter_map(|item| item.get("name")?.text())
         .chain(connections)
         .chain(registry)
+        .chain(sql)
         .map(String::from)
         .collect()
 }
@@ -74,13 +81,18 @@ pub fn plan(
     let connections = spec.redis.0.iter().map(|(name, _)| *name).collect();
     // One that could not be read has been taken out of the tree, and is reported already.
     let has_registry = spec.schema_registry.is_some() || declared.contains(REGISTRY);
-    let mut check = Check { checkers, report, connections, declared, files: Vec::new(), has_registry };
+    let sql_connections = spec.sql.keys().copied().collect();
+    let mut check =
+        Check { checkers, report, connections, sql_connections, declared, files: Vec::new(), has_registry };
     check.kafka(&mut spec.kafka, tree.at("kafka"));
     check.redis(&mut spec.redis, tree.at("redis"));
+    for (name, sql) in &mut spec.sql {
+        check.sql(sql, tree.at("sql").at(name));
+    }
     if let Some(registry) = &mut spec.schema_registry {
         check.registry(registry, tree.at("schema_registry"));
     }
-    let table_decodings = check.tables(&spec, tree.at("tables"));
+    let (table_decodings, query_tables) = check.tables(&spec, tree.at("tables"));
     check.tests(&spec, tree.at("tests"));
     let home = spec.checkpoint.redis.map_or(check.connections.first().copied(), |name| {
         check.connection(Some(name), tree.at("checkpoint"))
@@ -102,7 +114,18 @@ pub fn plan(
     let warnings = outputs::never_emitted(&nodes);
     let files = std::mem::take(&mut check.files);
     let printed = String::new();
-    let plan = Plan { spec, nodes, table_decodings, home: home?, on_loss, files, printed, secrets, warnings };
+    let plan = Plan {
+        spec,
+        nodes,
+        table_decodings,
+        query_tables,
+        home: home?,
+        on_loss,
+        files,
+        printed,
+        secrets,
+        warnings,
+    };
     check.truncates(&plan, &places);
     if check.report.is_clean() {
         check.test_inputs(&plan, tree.at("tests"));
@@ -113,19 +136,49 @@ pub fn plan(
 impl Check<'_> {
     /// Resolves the `redis:` key of the item at `at`.
     fn connection(&mut self, name: Option<Name>, at: &tree::Node) -> Option<Name> {
-        let names = || self.connections.iter().map(|name| name.as_str());
+        self.choose_connection("Redis", &self.connections.clone(), name, at)
+    }
+
+    /// Resolves the `sql:` key of the item at `at`.
+    fn sql_connection(&mut self, name: Option<Name>, at: &tree::Node) -> Option<Name> {
+        if !self.sql_connections.is_empty() {
+            return self.choose_connection("SQL", &self.sql_connections.clone(), name, at);
+        }
+        if !self.declared.contains(SQL) || self.report.is_clean() {
+            let mistake = Mistake::new("this needs a SQL connection, and the file has none")
+                .hint("add one at the top, like `sql: {shop: {url: \"postgres://etl@db:5432/shop\"}}`");
+            self.report.blame(at.at("sql"), mistake);
+        }
+        None
+    }
+
+    fn choose_connection(
+        &mut self,
+        kind: &str,
+        known: &[Name],
+        name: Option<Name>,
+        at: &tree::Node,
+    ) -> Option<Name> {
+        let (key, names) = (kind.to_lowercase(), || known.iter().map(|name| name.as_str()));
         let problem = match name {
-            Some(name) if self.connections.contains(&name) => return Some(name),
+            Some(name) if known.contains(&name) => return Some(name),
             Some(name) if self.declared.contains(&*name) && !self.report.is_clean() => return None,
             Some(name) => {
-                Mistake::new(format!("no Redis connection is named `{name}`")).hint(suggest(&name, names()))
+                Mistake::new(format!("no {kind} connection is named `{name}`")).hint(suggest(&name, names()))
             }
-            None if self.connections.len() <= 1 => return self.connections.first().copied(),
+            None if known.len() <= 1 => return known.first().copied(),
             None => Mistake::new("say which connection to use")
-                .hint(format!("add `redis:` with one of {}", names().collect::<Vec<_>>().join(", "))),
+                .hint(format!("add `{key}:` with one of {}", names().collect::<Vec<_>>().join(", "))),
         };
-        self.report.blame(at.at("redis"), problem);
+        self.report.blame(at.at(&key), problem);
         None
+    }
+
+    /// Reports the first of the keys that is given, since they belong to another kind of item.
+    fn refuse_keys(&mut self, at: &tree::Node, keys: &[&str], other_kind: &str) {
+        if let Some(key) = keys.iter().find(|key| at.get(key).is_some()) {
+            self.report.blame(at.at(key), format!("`{key}` is for {other_kind}"));
+        }
     }
 
     /// Reports unless exactly one of the keys is given.

@@ -12,7 +12,15 @@ use crate::model::template::Template;
 
 impl Check<'_> {
     pub(super) fn sink(&mut self, sink: &Sink, at: &Node) -> Option<Kind> {
-        self.exactly_one(at, &["setex", "hset", "commands", "kafka"])?;
+        self.exactly_one(at, &["setex", "hset", "commands", "kafka", "insert", "upsert"])?;
+        if sink.insert.is_some() || sink.upsert.is_some() {
+            self.refuse_keys(at, &["redis"], "a sink that writes to Redis");
+            let checked = match &sink.insert {
+                Some(insert) => self.insert(sink.name, insert, at.at("insert")),
+                None => self.upsert(sink.name, sink.upsert.as_ref()?, at.at("upsert")),
+            };
+            return checked.map(|sink| Kind::Sink(SinkPlan::Sql(sink)));
+        }
         if let Some(kafka) = &sink.kafka {
             if sink.redis.is_some() {
                 self.report.blame(at.at("redis"), "a kafka sink has no use for `redis`");

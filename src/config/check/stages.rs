@@ -55,7 +55,11 @@ impl Check<'_> {
     }
 
     fn lookup(&mut self, lookup: &Lookup, at: &Node) -> Option<plan::Lookup> {
-        self.exactly_one(at, &["get", "hgetall", "hget", "sismember"])?;
+        self.exactly_one(at, &["get", "hgetall", "hget", "sismember", "table"])?;
+        if let Some(table) = &lookup.table {
+            return self.sql_lookup(lookup, table, at);
+        }
+        self.refuse_keys(at, &["sql", "match", "columns"], "a lookup in a SQL `table`");
         let (read, key, argument) = (lookup.get.as_ref().map(|key| (Read::Get, key, None)))
             .or(lookup.hgetall.as_ref().map(|key| (Read::Hgetall, key, None)))
             .or(lookup.hget.as_ref().map(|hget| (Read::Hget, &hget.key, Some(&hget.field))))

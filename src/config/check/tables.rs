@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Check;
-use crate::config::plan::{Decoding, Encoding};
+use crate::config::plan::{Decoding, Encoding, QueryTable};
 use crate::config::spec::{Format, Pipeline, Table};
 use crate::config::table_file;
 use crate::config::text::tree::Node;
@@ -14,20 +14,28 @@ const TOPIC_KEYS: [&str; 8] =
     ["format", "framing", "schema", "key_format", "key_schema", "envelope", "types", "unavailable_value"];
 
 impl Check<'_> {
-    /// Gives how each table that follows a topic is decoded.
-    pub(super) fn tables(&mut self, spec: &Pipeline, at: &Node) -> BTreeMap<Name, Decoding> {
-        let mut decodings = BTreeMap::new();
+    /// Gives how each table that follows a topic is decoded, and the tables that come from a query.
+    pub(super) fn tables(
+        &mut self,
+        spec: &Pipeline,
+        at: &Node,
+    ) -> (BTreeMap<Name, Decoding>, BTreeMap<Name, QueryTable>) {
+        let (mut decodings, mut queries) = (BTreeMap::new(), BTreeMap::new());
         for (name, table) in &spec.tables {
             let at = at.at(name);
-            self.exactly_one(at, &["topic", "file"]);
+            self.exactly_one(at, &["topic", "file", "query"]);
             if table.topic.is_some() {
                 decodings.extend(self.topic_table(table, at).map(|decoding| (*name, decoding)));
-            } else if let Some(key) = TOPIC_KEYS.iter().find(|key| at.get(key).is_some()) {
-                self.report.blame(at.at(key), format!("`{key}` is for a table that follows a topic"));
+            } else {
+                self.refuse_keys(at, &TOPIC_KEYS, "a table that follows a topic");
+            }
+            match &table.query {
+                Some(query) => queries.extend(self.query_table(table, query, at).map(|query| (*name, query))),
+                None => self.refuse_keys(at, &["sql", "refresh", "timeout"], "a table that has a `query`"),
             }
             self.file_table(table, at);
         }
-        decodings
+        (decodings, queries)
     }
 
     fn topic_table(&mut self, table: &Table, at: &Node) -> Option<Decoding> {

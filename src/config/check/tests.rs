@@ -5,6 +5,7 @@ use crate::config::plan::{Encoding, Plan};
 use crate::config::spec::{Pipeline, Step};
 use crate::config::text::suggest;
 use crate::config::text::tree::Node;
+use crate::model::json::Kind;
 use crate::model::mistake::Mistake;
 
 impl Check<'_> {
@@ -39,7 +40,23 @@ impl Check<'_> {
 
     /// What can be checked only once the plan is whole.
     pub(super) fn test_inputs(&mut self, plan: &Plan, at: &Node) {
+        let looked_up = || plan.nodes.iter().filter_map(|node| Some(node.sql_lookup()?.table.as_str()));
         for (index, test) in plan.spec.tests.iter().enumerate() {
+            for (name, rows) in &test.sql {
+                let at = at.nth(index).at("sql").at(name);
+                if !looked_up().any(|table| table == name) {
+                    let hint = if looked_up().next().is_some() {
+                        suggest(name, looked_up())
+                    } else {
+                        "the rows of a table from a query go under the test's `tables`".into()
+                    };
+                    self.report
+                        .blame(at, Mistake::new(format!("no lookup reads the table `{name}`")).hint(hint));
+                }
+                if let Some(place) = rows.iter().position(|row| row.0.root().kind() != Kind::Map) {
+                    self.report.blame(at.nth(place), "a row is a map from column to value");
+                }
+            }
             for (number, step) in test.steps.iter().enumerate().filter(|(_, step)| step.advance.is_none()) {
                 let at = at.nth(index).at("steps").nth(number);
                 let source = match plan.sample_entry(step.source.as_deref(), step.topic.map(|topic| topic.0))

@@ -32,6 +32,11 @@ fn check_deletion(plan: &Plan, id: NodeId, source: &Source) -> Result<(), Mistak
             "remove that stage",
         );
     }
+    if let Some(upsert) =
+        behind.iter().find(|node| node.sql_sink().is_some_and(|sink| sink.destination.is_upsert()))
+    {
+        return refuse(format!("does not delete the rows of the sink `{}`", upsert.name), "remove that sink");
+    }
     let keys: Vec<_> =
         behind.iter().filter_map(|node| Some((node.name, node.sink()?.record_key()?))).collect();
     if keys.is_empty() {

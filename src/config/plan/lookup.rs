@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::sql::SqlLookup;
 use crate::config::spec::{self, Pipeline};
 use crate::model::Name;
 use crate::model::template::Template;
@@ -13,9 +14,9 @@ pub struct Lookup {
     pub spec: Box<spec::Lookup>,
 }
 
-#[derive(Clone, Copy)]
 pub enum LookupPlan {
     Redis { connection: Name, read: Read },
+    Sql(SqlLookup),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,18 +40,20 @@ impl Read {
 
 impl LookupPlan {
     /// Whether it answers yes or no, so that a miss is `false`.
-    pub fn is_a_test(self) -> bool {
+    pub fn is_a_test(&self) -> bool {
         match self {
-            Self::Redis { read, .. } => read == Read::Sismember,
+            Self::Redis { read, .. } => *read == Read::Sismember,
+            Self::Sql(_) => false,
         }
     }
 
     /// How long a query may wait for a connection, where there is a pool.
-    pub fn pool_timeout(self, spec: &Pipeline) -> Option<Duration> {
+    pub fn pool_timeout(&self, spec: &Pipeline) -> Option<Duration> {
         match self {
             Self::Redis { connection, .. } => {
-                spec.redis.named(connection).map(|redis| redis.pool.acquire_timeout.0)
+                spec.redis.named(*connection).map(|redis| redis.pool.acquire_timeout.0)
             }
+            Self::Sql(lookup) => spec.sql.get(&lookup.connection).map(|sql| sql.pool.acquire_timeout.0),
         }
     }
 }

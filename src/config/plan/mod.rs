@@ -4,6 +4,7 @@ mod fingerprint;
 mod format;
 mod lookup;
 mod sink;
+mod sql;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ pub use fingerprint::Fingerprint;
 pub use format::{Decoding, Encoding, Output as KafkaOutput, Placeholder, Subject};
 pub use lookup::{Lookup, LookupPlan, Read};
 pub use sink::{CommandTemplate, KafkaSink, OnRepeat, SinkPlan, Write};
+pub use sql::{QueryTable, SqlLookup, SqlSink};
 pub use topics::UnknownTopic;
 
 use super::spec::scalars::TopicPattern;
@@ -33,6 +35,7 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// How the rows of each table that follows a topic are read.
     pub table_decodings: BTreeMap<Name, Decoding>,
+    pub query_tables: BTreeMap<Name, QueryTable>,
     /// The Redis connection that holds checkpoints.
     pub home: Name,
     pub on_loss: OnLoss,
@@ -168,6 +171,18 @@ impl Node {
 
     pub fn sink(&self) -> Option<&SinkPlan> {
         if let Kind::Sink(sink) = &self.kind { Some(sink) } else { None }
+    }
+
+    pub fn sql_sink(&self) -> Option<&SqlSink> {
+        if let Kind::Sink(SinkPlan::Sql(sink)) = &self.kind { Some(sink) } else { None }
+    }
+
+    pub fn sql_lookup(&self) -> Option<&SqlLookup> {
+        if let Kind::Lookup(Lookup { kind: LookupPlan::Sql(lookup), .. }) = &self.kind {
+            Some(lookup)
+        } else {
+            None
+        }
     }
 
     pub fn is_sink(&self) -> bool {

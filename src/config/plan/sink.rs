@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use super::format::{Output, Subject};
+use super::sql::SqlSink;
 use crate::config::spec::{self, Argument, Pipeline};
 use crate::model::Name;
+use crate::model::row_writes::Destination;
 use crate::model::template::Template;
 use crate::model::writes::{KAFKA, Part, Writes};
 
 pub enum SinkPlan {
     Redis { connection: Name, write: Write },
     Kafka(Box<KafkaSink>),
+    Sql(SqlSink),
 }
 
 pub struct KafkaSink {
@@ -49,6 +52,8 @@ impl SinkPlan {
             Self::Redis { write: Write::Hset(_), .. } => "hset",
             Self::Redis { write: Write::Commands(_), .. } => "commands",
             Self::Kafka(_) => "kafka",
+            Self::Sql(sink) if sink.destination.is_upsert() => "upsert",
+            Self::Sql(_) => "insert",
         }
     }
 
@@ -59,6 +64,7 @@ impl SinkPlan {
                 Part { target: *connection, writes: Writes::Redis(Default::default()) }
             }
             Self::Kafka(_) => Part { target: KAFKA, writes: Writes::Kafka(Default::default()) },
+            Self::Sql(sink) => Part { target: sink.connection, writes: Writes::Sql(Default::default()) },
         }
     }
 
@@ -67,6 +73,10 @@ impl SinkPlan {
             Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => OnRepeat::Harmless,
             Self::Redis { write: Write::Commands(_), .. } => OnRepeat::AddsUp,
             Self::Kafka(_) => OnRepeat::Duplicates,
+            Self::Sql(sink) if sink.destination.is_upsert() && sink.destination.add.is_empty() => {
+                OnRepeat::Harmless
+            }
+            Self::Sql(_) => OnRepeat::AddsUp,
         }
     }
 
@@ -79,6 +89,10 @@ impl SinkPlan {
                 commands.iter().any(|command| replaces(command.name))
             }
             Self::Kafka(_) => false,
+            Self::Sql(sink) => {
+                let Destination { columns, key, add, .. } = &*sink.destination;
+                sink.destination.is_upsert() && columns.len() != key.len() + add.len()
+            }
         }
     }
 
@@ -89,13 +103,14 @@ impl SinkPlan {
                 spec.redis.named(*connection).map(|redis| redis.pool.acquire_timeout.0)
             }
             Self::Kafka(_) => None,
+            Self::Sql(sink) => spec.sql.get(&sink.connection).map(|sql| sql.pool.acquire_timeout.0),
         }
     }
 
     /// The topic that must exist for it.
     pub fn topic(&self) -> Option<Name> {
         match self {
-            Self::Redis { .. } => None,
+            Self::Redis { .. } | Self::Sql(_) => None,
             Self::Kafka(sink) => Some(sink.spec.topic.0),
         }
     }
@@ -114,7 +129,7 @@ impl SinkPlan {
         match self {
             Self::Redis { write: Write::Setex(setex), .. } => Some(&setex.key),
             Self::Redis { write: Write::Hset(hset), .. } => Some(&hset.key),
-            Self::Redis { write: Write::Commands(_), .. } | Self::Kafka(_) => None,
+            Self::Redis { write: Write::Commands(_), .. } | Self::Kafka(_) | Self::Sql(_) => None,
         }
     }
 }

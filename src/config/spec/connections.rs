@@ -43,7 +43,7 @@ impl Kafka {
     }
 }
 
-fn five_seconds() -> Period {
+pub(super) fn five_seconds() -> Period {
     Period::secs(5)
 }
 
@@ -216,9 +216,9 @@ impl Default for Pool {
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
-    /// Writes go through a script that drops repeats.
+    /// A marker is stored with the writes, so that a repeat is dropped.
     #[default]
     ExactlyOnce,
-    /// Plain commands: faster on Cluster, and fit for proxies without scripting.
+    /// No markers: faster on Cluster, and fit for a proxy without scripting or a user who may create no table.
     AtLeastOnce,
 }

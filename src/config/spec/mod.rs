@@ -7,6 +7,7 @@ pub mod redis_url;
 pub mod scalars;
 mod sink;
 mod source;
+mod sql;
 mod stage;
 mod test;
 
@@ -20,6 +21,7 @@ pub use format::*;
 pub use on_error::OnError;
 pub use sink::*;
 pub use source::*;
+pub use sql::*;
 pub use stage::*;
 pub use test::*;
 
@@ -28,12 +30,22 @@ use super::text::SpecialKeys;
 use crate::model::Name;
 
 pub const SPECIAL_KEYS: SpecialKeys = SpecialKeys {
-    free_text: &["params", "properties", "headers", "value", "fields", "commands"],
+    free_text: &[
+        "params",
+        "properties",
+        "headers",
+        "value",
+        "fields",
+        "commands",
+        "columns",
+        "match",
+        "query",
+    ],
     code: ["lua", "source"],
     dotted_map: "kafka.properties.",
 };
 
-/// A pipeline for `etl`: Kafka in, stages, Redis or Kafka out.
+/// A pipeline for `etl`: Kafka in, stages, and Redis, SQL or Kafka out.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pipeline {
@@ -43,6 +55,9 @@ pub struct Pipeline {
     pub kafka: Kafka,
     /// Named Redis connections. With only one, nothing else need name it.
     pub redis: Connections,
+    /// Named connections to PostgreSQL, MySQL or MariaDB. With only one, nothing else need name it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sql: BTreeMap<Name, Sql>,
     /// Where Avro and Protobuf schemas come from.
     pub schema_registry: Option<SchemaRegistry>,
     /// Where and how often progress is saved.
@@ -86,7 +101,7 @@ pub struct Checkpoint {
     /// What happens after too many missed deadlines.
     pub on_failure: OnFailure,
     /// What happens when Redis has lost a checkpoint. By default `exit` where there are keyed stages
-    /// or `commands` sinks, else `resume`.
+    /// or sinks whose writes add up, else `resume`.
     pub on_loss: Option<OnLoss>,
 }
 
@@ -176,7 +191,15 @@ pub struct Table {
     pub topic: Option<Topic>,
     /// A CSV, JSON or JSON Lines file, read again when it changes.
     pub file: Option<File>,
-    /// What rows are found by: a file's column or field, or a field of a topic's decoded Kafka key.
+    /// A SQL query, run before the first record and again after each `refresh`.
+    pub query: Option<Text>,
+    /// The connection that runs `query`.
+    pub sql: Option<Name>,
+    /// How often `query` is run; 1m by default.
+    pub refresh: Option<Period>,
+    /// The limit on one run of `query`; 10s by default.
+    pub timeout: Option<Period>,
+    /// What rows are found by: a column or field of a file or a query, or a field of a topic's decoded Kafka key.
     pub key: Option<Text>,
     /// How a topic's values are read; `json` by default.
     pub format: Option<Format>,

@@ -1,4 +1,4 @@
-//! The sinks: `setex`, `hset`, `commands` and `kafka`.
+//! A sink, and the kinds that write to Redis and Kafka.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::format::{OutputFormat, SchemaFile};
 use super::on_error::OnError;
 use super::scalars::{Either, OneOrMany, Period, Span, Text, Topic, scalar};
+use super::sql::{Insert, Upsert};
 use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
 use crate::model::{Name, units};
 
-/// Give exactly one of `setex`, `hset`, `commands` and `kafka`.
+/// Give exactly one of `setex`, `hset`, `commands`, `kafka`, `insert` and `upsert`.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sink {
@@ -31,7 +32,7 @@ pub struct Sink {
     pub on_error: OnError,
     /// Report a stall when input arrived, yet nothing was written for this long.
     pub expect_output_within: Option<Period>,
-    /// The connection to write to.
+    /// The Redis connection to write to.
     pub redis: Option<Name>,
     /// Writes a string with a time to live.
     pub setex: Option<Setex>,
@@ -41,6 +42,10 @@ pub struct Sink {
     pub commands: Option<Vec<Vec<Argument>>>,
     /// Writes to a topic, at least once.
     pub kafka: Option<KafkaSink>,
+    /// Adds a row to a SQL table.
+    pub insert: Option<Insert>,
+    /// Adds a row to a SQL table, or changes the one that has its key.
+    pub upsert: Option<Upsert>,
 }
 
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]

@@ -76,6 +76,10 @@ impl Source {
     pub fn named_topics(&self) -> impl Iterator<Item = Name> {
         self.topic.iter().flat_map(OneOrMany::as_slice).map(|topic| topic.0)
     }
+
+    pub fn makes_deletions(&self) -> bool {
+        self.envelope == Envelope::Debezium || self.tombstones == Tombstones::Delete
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

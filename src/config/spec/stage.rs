@@ -75,7 +75,7 @@ fn lua_memory() -> Size {
     Size(128 << 20)
 }
 
-/// Give exactly one of `get`, `hgetall`, `hget` and `sismember`.
+/// Give exactly one of `get`, `hgetall`, `hget`, `sismember` and `table`.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lookup {
@@ -87,8 +87,17 @@ pub struct Lookup {
     pub hget: Option<HashField>,
     /// Whether a set has a member. One that it lacks is a miss, which `keep` passes on as `false`.
     pub sismember: Option<SetMember>,
-    /// The connection to read from.
+    /// The Redis connection to read from.
     pub redis: Option<Name>,
+    /// A SQL table or view, whose matching row becomes a map.
+    pub table: Option<Text>,
+    /// The value that each of these columns of `table` must have.
+    #[serde(rename = "match")]
+    pub matching: Option<BTreeMap<String, Template>>,
+    /// The columns of `table` to read; by default all.
+    pub columns: Option<OneOrMany<Text>>,
+    /// The SQL connection to read from.
+    pub sql: Option<Name>,
     /// The top-level field that receives the value.
     pub into: Text,
     /// How the value of `get` or `hget` is read.
@@ -102,7 +111,7 @@ pub struct Lookup {
     /// The most records in flight for each task.
     #[serde(default = "lookup_capacity")]
     pub capacity: Count,
-    /// A larger value or hash is a record error, and is not fetched.
+    /// A larger value, hash or row is a record error, and is not fetched.
     #[serde(default = "max_answer")]
     pub max_answer: Size,
 }

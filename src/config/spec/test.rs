@@ -18,12 +18,16 @@ pub struct Test {
     /// What lookups find, by key: a string; or a map, which is a hash; or a list, which is a set.
     #[serde(default)]
     pub redis: BTreeMap<String, Json>,
+    /// What SQL lookups find: a list of rows for each table of the database.
+    #[serde(default)]
+    pub sql: BTreeMap<String, Vec<Json>>,
     /// The rows of tables, by table and key. A file's table that is not given here is read from its file.
     #[serde(default)]
     pub tables: BTreeMap<Name, BTreeMap<String, Json>>,
     /// What happens, in order.
     pub steps: Vec<Step>,
-    /// Every write, in order: a Redis command as a list, or a Kafka record as `{topic, key, value}`.
+    /// Every write, in order: a Redis command as a list, a Kafka record as `{topic, key, value}`, or a row
+    /// as `{insert: table, row: {...}}`, with `upsert` or `delete` for those.
     #[serde(default)]
     pub expect: Vec<Json>,
     /// How many dead letters there must be.

@@ -2,6 +2,7 @@
 
 mod kafka;
 mod redis;
+mod sql;
 
 use super::setup::Setup;
 use crate::config::plan::SinkPlan;
@@ -24,6 +25,7 @@ pub fn render(
     match sink {
         SinkPlan::Redis { write, .. } => redis::render(write, record, author, out.commands(), counts),
         SinkPlan::Kafka(sink) => kafka::render(setup, sink, record, author, out.messages(), counts),
+        SinkPlan::Sql(sink) => sql::render(sink, record, author, out.rows(), counts),
     }
 }
 
@@ -32,5 +34,6 @@ pub fn repeat(sink: &SinkPlan, letter: &DeadLetter, author: Author, out: &mut Wr
     match sink {
         SinkPlan::Redis { .. } => redis::repeat(letter, author, out.commands()),
         SinkPlan::Kafka(_) => kafka::repeat(letter, author, out.messages()),
+        SinkPlan::Sql(sink) => sql::repeat(sink, letter, author, out.rows()),
     }
 }

@@ -11,9 +11,9 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::answers::Given;
 use super::driver::{Driver, Effect, Sent};
 use crate::config::Plan;
-use crate::config::scalars::Json;
 use crate::engine::{Engine, Partitions, Setup};
 use crate::model::checkpoint::Progress;
 use crate::model::{Name, NextOffset, TaskId, WallTime};
@@ -41,7 +41,7 @@ type Checkpoints = BTreeMap<TaskId, (NextOffset, Hash)>;
 struct Scenario {
     setup: Rc<Setup>,
     partitions: Partitions,
-    redis: BTreeMap<String, Json>,
+    given: Given,
 }
 
 impl Scenario {
@@ -65,7 +65,10 @@ impl Scenario {
         Self {
             partitions: Driver::least_partitions(&setup),
             setup,
-            redis: [("tier:a".into(), "\"gold\"".parse().unwrap())].into(),
+            given: Given {
+                redis: [("tier:a".into(), "\"gold\"".parse().unwrap())].into(),
+                ..Given::default()
+            },
         }
     }
 
@@ -87,7 +90,7 @@ impl Scenario {
     fn play(&self, steps: &[Step], restores: bool) -> (Vec<(String, Value)>, Checkpoints) {
         let mut stored: Checkpoints = BTreeMap::new();
         let mut driver =
-            Driver::new(self.setup.clone(), &self.partitions, &self.redis, WallTime(START)).unwrap();
+            Driver::new(self.setup.clone(), &self.partitions, &self.given, WallTime(START)).unwrap();
         driver.on_commit = Some(Box::new(|task, progress, now| {
             let (position, hash) = stored.entry(task).or_default();
             let before = (*position, hash.clone());

@@ -10,12 +10,13 @@ use crate::model::finding::{Finding, Severity};
 use crate::model::{Name, TaskId};
 use crate::redis::{Home, Redis};
 use crate::registry::Registry;
-use crate::runtime::connections::{Connections, needed_commands};
+use crate::runtime::connections::{Connections, SqlCheck, needed_commands};
 use crate::runtime::fatal::Fatal;
 use crate::runtime::limits::home_limit;
 use crate::runtime::notes;
 use crate::runtime::start::{NONE_KNOWN, group_conflict, matching_topics};
 use crate::runtime::topics::{Topics, check_truncates, partition_count};
+use crate::sql::Sql;
 use crate::status::{CHECKPOINT, Status, Trouble, Wait};
 
 struct Doctor<'a, F> {
@@ -33,6 +34,9 @@ pub async fn doctor(plan: &Plan, file: &str, report: impl FnMut(Finding)) -> Res
         let checked = doctor.redis(redis).await;
         is_home_up |= checked.is_ok() && redis.name == plan.home;
         checked.unwrap_or_else(|trouble| doctor.fail(trouble));
+    }
+    for sql in &connections.sql {
+        doctor.sql(sql).await.unwrap_or_else(|trouble| doctor.fail(trouble));
     }
     if plan.spec.schema_registry.is_some() {
         doctor.registry(connections.registry()).await.unwrap_or_else(|trouble| doctor.fail(trouble));
@@ -90,6 +94,26 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
                 about,
                 format!("scripts do not run: {}; grant +script|load and +evalsha", trouble.message),
             ),
+        }
+        Ok(())
+    }
+
+    async fn sql(&mut self, sql: &Sql) -> Result<(), Trouble> {
+        let plan = self.plan;
+        let version = sql.version(&self.wait, home_limit(plan)).await?;
+        self.say(Severity::Fine, sql.label(), format!("reachable and logged in: {version}"));
+        for (name, table) in plan.query_tables.iter().filter(|(_, table)| table.connection == sql.name) {
+            let about = format!("table {name}");
+            match sql.read_table(&self.wait, *name, table).await {
+                Ok(rows) => self.say(Severity::Fine, about, format!("its query gives {} rows", rows.len())),
+                Err(trouble) => self.say(Severity::Failure, about, trouble.message),
+            }
+        }
+        for check in SqlCheck::all(plan, sql, false) {
+            match check.run(plan, sql, &self.wait).await {
+                Ok(finding) => (self.report)(finding),
+                Err(trouble) => self.say(Severity::Failure, check.about(), trouble.message),
+            }
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Admin, rewind};
 use crate::config::plan::{NodeId, OnRepeat};
+use crate::config::spec::Delivery;
 use crate::config::spec::Start;
 use crate::kafka::Position;
 use crate::model::checkpoint::{Changes, Progress, Rest, stage_prefix};
@@ -17,6 +18,7 @@ use crate::runtime::fatal::Fatal;
 use crate::runtime::notes;
 use crate::runtime::start::unless_refused;
 use crate::runtime::topics::{Topics, tasks_of};
+use crate::sql::MARKERS;
 use crate::status::Wait;
 
 pub enum Reset {
@@ -246,7 +248,7 @@ impl Admin<'_> {
         Ok(format!("cleared {cleared} state entries of stage {stage}"))
     }
 
-    /// After a reset no outbox is left, so no marker is needed. Gives a warning for each Redis that keeps them.
+    /// After a reset no outbox is left, so no marker is needed. Gives a warning for each server that keeps them.
     pub async fn remove_markers(&self) -> Vec<String> {
         let (name, mut warnings) = (self.plan.spec.name, Vec::new());
         for redis in &self.connections.redis {
@@ -258,6 +260,18 @@ impl Admin<'_> {
             };
             if let Err(why) = self.step("removing markers", remove).await {
                 warnings.push(format!("the keys etl:{name}:marks* are left, and only take room: {why}"));
+            }
+        }
+        for sql in self.connections.sql.iter().filter(|sql| sql.spec.delivery == Delivery::ExactlyOnce) {
+            let remove = async |wait: &Wait| {
+                sql.remove_markers(wait, self.limit, name)
+                    .await
+                    .map_err(|trouble| Fatal::person(trouble.to_string()))
+            };
+            if let Err(why) = self.step("removing markers", remove).await {
+                warnings.push(format!(
+                    "the rows of {name} in {MARKERS} are left, so the next run may warn that its checkpoint has gone back: {why}"
+                ));
             }
         }
         warnings

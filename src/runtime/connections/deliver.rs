@@ -1,6 +1,8 @@
 //! Gives each part of an outbox to the adapter for its kind.
 
 use super::Connections;
+use crate::config::Plan;
+use crate::config::plan::Node;
 use crate::config::spec::Delivery;
 use crate::kafka::Producer;
 use crate::model::TaskId;
@@ -8,6 +10,7 @@ use crate::model::commands::Commands;
 use crate::model::message::Message;
 use crate::model::outbox::{Delivered, Tag};
 use crate::model::writes::{Part, Rejections, Writes};
+use crate::sql::Sending;
 use crate::status::{Limit, Wait};
 
 /// Sends records to Kafka.
@@ -36,7 +39,7 @@ impl<P: Produce> Connections<P> {
             && home.spec.delivery == Delivery::ExactlyOnce;
         match &part.writes {
             Writes::Redis(commands) => is_direct.then_some(commands),
-            Writes::Kafka(_) | Writes::Rekey(_) | Writes::Letters(_) => None,
+            Writes::Kafka(_) | Writes::Rekey(_) | Writes::Letters(_) | Writes::Sql(_) => None,
         }
     }
 
@@ -47,6 +50,9 @@ impl<P: Produce> Connections<P> {
                 .redis_named(part.target)
                 .is_none()
                 .then(|| format!("the Redis connection `{}`", part.target)),
+            Writes::Sql(_) => {
+                self.sql_named(part.target).is_none().then(|| format!("the SQL connection `{}`", part.target))
+            }
             Writes::Kafka(_) | Writes::Rekey(_) | Writes::Letters(_) => None,
         }
     }
@@ -54,6 +60,7 @@ impl<P: Produce> Connections<P> {
     /// Waits for as long as the target is at fault. It is safe to repeat, also by another owner.
     pub async fn deliver(
         &self,
+        plan: &Plan,
         wait: &Wait,
         limit: Limit,
         (task, tag): (TaskId, Tag),
@@ -67,6 +74,15 @@ impl<P: Produce> Connections<P> {
             }
             Writes::Kafka(messages) | Writes::Rekey(messages) => {
                 self.producer.send(wait, limit, (task, tag), messages).await.into()
+            }
+            Writes::Sql(rows) => {
+                let sql =
+                    self.sql_named(part.target).expect("a restore refuses an outbox with a missing target");
+                let sinks =
+                    plan.nodes.iter().filter_map(Node::sql_sink).filter(|sink| sink.connection == sql.name);
+                let current = sinks.map(|sink| &*sink.destination).collect();
+                sql.deliver(wait, limit, &Sending { pipeline: self.home.pipeline, task, tag, rows, current })
+                    .await
             }
             Writes::Letters(letters) => {
                 self.home.deliver_dead_letters(wait, limit, (task, tag), letters).await;

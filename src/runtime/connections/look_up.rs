@@ -19,10 +19,14 @@ impl<P> Connections<P> {
                 };
                 let (wait, limit, max_answer) =
                     (waits.begin(node.name), limit_of(node), lookup.spec.max_answer.0);
-                let found = match lookup.kind {
+                let found = match &lookup.kind {
                     LookupPlan::Redis { connection, read } => {
-                        let redis = self.redis_named(connection).expect("a reload keeps the connections");
-                        redis.look_up(&wait, limit, read, max_answer, &queries).await
+                        let redis = self.redis_named(*connection).expect("a reload keeps the connections");
+                        redis.look_up(&wait, limit, *read, max_answer, &queries).await
+                    }
+                    LookupPlan::Sql(lookup) => {
+                        let sql = self.sql_named(lookup.connection).expect("a reload keeps the connections");
+                        sql.look_up(&wait, limit, lookup, max_answer, &queries).await
                     }
                 };
                 Answer::Lookup(id, found)

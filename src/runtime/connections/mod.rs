@@ -4,11 +4,13 @@ mod decode;
 mod deliver;
 mod look_up;
 mod permissions;
+mod sql_checks;
 
 use std::sync::Arc;
 
 pub use deliver::Produce;
 pub use permissions::needed_commands;
+pub use sql_checks::SqlCheck;
 
 use super::fatal::Fatal;
 use crate::config::Plan;
@@ -16,6 +18,7 @@ use crate::kafka::{Kafka, Producer};
 use crate::model::Name;
 use crate::redis::{Home, Redis};
 use crate::registry::Registry;
+use crate::sql::Sql;
 use crate::status::Status;
 
 /// All that tasks write to and look up in. The simulation puts its own Kafka in the place of `P`.
@@ -23,6 +26,7 @@ pub struct Connections<P = Producer> {
     /// In the config's order.
     pub redis: Vec<Arc<Redis>>,
     pub home: Arc<Home>,
+    pub sql: Vec<Arc<Sql>>,
     registry: Option<Registry>,
     producer: P,
 }
@@ -45,7 +49,15 @@ impl<P> Connections<P> {
             home.ok_or_else(|| Fatal::config(format!("no Redis connection is named `{}`", plan.home)))?;
         let registry =
             plan.spec.schema_registry.as_ref().map(Registry::new).transpose().map_err(Fatal::config)?;
-        Ok(Self { home: Home { redis: home, pipeline: plan.spec.name }.into(), redis, registry, producer })
+        let sql: Result<Vec<_>, _> =
+            plan.spec.sql.iter().map(|(name, spec)| Sql::new(*name, spec, status)).collect();
+        let (home, sql) =
+            (Home { redis: home, pipeline: plan.spec.name }.into(), sql.map_err(Fatal::config)?);
+        Ok(Self { home, redis, sql, registry, producer })
+    }
+
+    pub fn sql_named(&self, name: Name) -> Option<&Arc<Sql>> {
+        self.sql.iter().find(|sql| sql.name == name)
     }
 
     fn redis_named(&self, name: Name) -> Option<&Redis> {
@@ -55,5 +67,6 @@ impl<P> Connections<P> {
     /// Makes the next request to each server start on a new connection.
     pub fn drop_idle(&self) {
         self.redis.iter().for_each(|redis| redis.drop_idle_connections());
+        self.sql.iter().for_each(|sql| sql.drop_idle_connections());
     }
 }

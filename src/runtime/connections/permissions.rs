@@ -37,6 +37,7 @@ pub fn needed_commands(plan: &Plan, redis: &Redis) -> Vec<Vec<String>> {
         match &node.kind {
             Kind::Lookup(lookup) => match lookup.kind {
                 LookupPlan::Redis { connection, .. } if connection != redis.name => {}
+                LookupPlan::Sql(_) => {}
                 LookupPlan::Redis { read: Read::Get, .. } if !spec.is_cluster() => {
                     need(&["GET", "MGET"], sample(&lookup.query[0]))
                 }
@@ -60,7 +61,7 @@ pub fn needed_commands(plan: &Plan, redis: &Redis) -> Vec<Vec<String>> {
                     }
                 }
             }
-            Kind::Sink(SinkPlan::Redis { .. } | SinkPlan::Kafka(_))
+            Kind::Sink(SinkPlan::Redis { .. } | SinkPlan::Kafka(_) | SinkPlan::Sql(_))
             | Kind::Source(_)
             | Kind::Lua { .. }
             | Kind::Window(_) => {}

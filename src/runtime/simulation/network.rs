@@ -187,7 +187,7 @@ impl<'a> Network<'a> {
                     }
                     *commands = kept;
                 }
-                Writes::Redis(_) | Writes::Letters(_) => {}
+                Writes::Redis(_) | Writes::Letters(_) | Writes::Sql(_) => {}
             }
         }
         self.deliver(task, outbox.into()).await;

@@ -10,9 +10,10 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
 use crate::config::Plan;
-use crate::config::spec::SchemaRegistry;
+use crate::config::spec::{SchemaRegistry, Sql};
 use crate::engine::Subjects;
 use crate::kafka::Kafka;
+use crate::model::Name;
 use crate::model::table::Tables;
 use crate::runtime::connections::Connections;
 use crate::runtime::fatal::{Alarm, Fatal};
@@ -51,6 +52,7 @@ impl Installer<'_> {
     pub async fn install(&mut self, plan: Arc<Plan>) -> Result<(), Fatal> {
         let steps = Steps { status: self.status, plan: &plan };
         let subjects = steps.fetch_subjects(self.connections).await?;
+        steps.check_sql(self.connections).await?;
         let loader =
             tables::Loader { steps, kafka: self.kafka, connections: self.connections, alarm: self.alarm };
         let followed = loader.load(&self.tables).await?;
@@ -72,6 +74,7 @@ impl Installer<'_> {
         join_all(self.workers.iter().map(Worker::activate)).await;
         wake_all(self.tasks);
         self.tables = followed;
+        self.status.board().tables_read.retain(|name, _| plan.query_tables.contains_key(name));
         Ok(())
     }
 
@@ -150,6 +153,7 @@ fn needs_restart(old: &Plan, new: &Plan, known: &Topics) -> Option<&'static str>
         ("name", old.spec.name != new.spec.name),
         ("kafka", old.spec.kafka != new.spec.kafka),
         ("redis", old.spec.redis != new.spec.redis),
+        ("sql", sql_logins_apart(old) != sql_logins_apart(new)),
         ("schema_registry", login_apart(old) != login_apart(new)),
         ("checkpoint.redis", old.home != new.home),
         ("http", old.spec.http != new.spec.http),
@@ -157,6 +161,15 @@ fn needs_restart(old: &Plan, new: &Plan, known: &Topics) -> Option<&'static str>
         ("the topics that are read, or the re-key layout", layout(old) != layout(new)),
     ];
     changes.into_iter().find(|(_, changed)| *changed).map(|(what, _)| what)
+}
+
+/// The SQL connections, without the passwords that are read from their files for each new connection.
+fn sql_logins_apart(plan: &Plan) -> BTreeMap<Name, Sql> {
+    let mut connections = plan.spec.sql.clone();
+    for sql in connections.values_mut() {
+        sql.password.take_if(|_| sql.password_file.is_some());
+    }
+    connections
 }
 
 /// The registry's section, without the secrets that are read from their files for each request.

@@ -1,6 +1,7 @@
 //! Loads the tables, and keeps them up to date.
 
 mod file;
+mod query;
 mod row;
 mod topic;
 
@@ -64,6 +65,9 @@ impl Loader<'_> {
         table: Table,
         wait: &Wait,
     ) -> Result<Pending<()>, Fatal> {
+        if let Some(query) = self.steps.plan.query_tables.get(&name) {
+            return query::load(self, name, query.clone(), table, wait).await;
+        }
         let key = spec.key.clone().map(|key| key.0);
         match (&spec.file, spec.topic) {
             (Some(path), _) => file::load(name, path.0.clone(), key, table, self.steps.status.clone()).await,

@@ -1,0 +1,194 @@
+//! Delivers an outbox's rows in one transaction, which also moves the task's marker.
+
+use super::Sql;
+use super::batch::{Batch, Row, Target};
+use super::marker::{MARKERS, Marks, Verdict};
+use super::session::{Attempted, Session};
+use crate::config::spec::Delivery;
+use crate::model::outbox::{Delivered, OUTDATED, Tag};
+use crate::model::row_writes::{Destination, RowWrites};
+use crate::model::writes::Rejections;
+use crate::model::{Name, NextOffset, TaskId};
+use crate::status::{Limit, Trouble, Wait};
+
+/// Rows that fail together are tried again in this many parts, until each bad row stands alone.
+const PARTS: usize = 8;
+/// The errors of rejected rows are kept in the marker, so each must be short.
+const MAX_ERROR_CHARS: usize = 500;
+
+/// One part of an outbox, on its way.
+pub struct Sending<'a> {
+    pub pipeline: Name,
+    pub task: TaskId,
+    pub tag: Tag,
+    pub rows: &'a RowWrites,
+    /// Those of the config in force. Rows wait for one of these until its table fits. For a destination that
+    /// the config no longer has, nobody will mend the table, so its rows become dead letters instead.
+    pub current: Vec<&'a Destination>,
+}
+
+impl Sql {
+    /// Waits for as long as the server is at fault.
+    pub async fn deliver(&self, wait: &Wait, limit: Limit, sending: &Sending<'_>) -> Delivered {
+        let attempt = || async {
+            let mut session = self.session(wait, limit).await?;
+            session.begin().await?;
+            let delivered = match self.spec.delivery {
+                Delivery::ExactlyOnce => self.write_once(&mut session, sending).await?,
+                Delivery::AtLeastOnce => self.write_rows(&mut session, sending).await?.into(),
+            };
+            session.commit().await?;
+            session.finish();
+            Ok(delivered)
+        };
+        wait.persist(attempt).await
+    }
+
+    async fn write_once(
+        &self,
+        session: &mut Session<'_>,
+        sending: &Sending<'_>,
+    ) -> Result<Delivered, Trouble> {
+        // Two names may lead to one database, and each has its own part of the outbox.
+        let (pipeline, sender) = (&*sending.pipeline, format!("{} {}", sending.task, self.name));
+        let (mut marks, mut next_offset) = self.lock_marker(session, [pipeline, &sender]).await?;
+        let rejections = match marks.judge(sending.tag) {
+            Verdict::Outdated => {
+                let rejections = (0..sending.rows.len()).map(|place| (place, OUTDATED.into())).collect();
+                return Ok(Delivered { rejections, is_outdated: true });
+            }
+            Verdict::Repeat(rejections) => rejections,
+            Verdict::New => {
+                self.warn_if_rolled_back(sending, next_offset);
+                let rejections = self.write_rows(session, sending).await?;
+                marks.note(sending.tag, rejections.clone());
+                next_offset = sending.rows.offsets.end;
+                rejections
+            }
+        };
+        // It is written on a repeat too, so that this commit waits for the replicas that the first one did.
+        let (marks, next_offset) = (serde_json::json!(marks).to_string(), next_offset.0.to_string());
+        let update = session.connection.marker_statements().update;
+        session
+            .ask(&format!("writing to {MARKERS}"), update, &[&marks, &next_offset, pipeline, &sender])
+            .await?;
+        Ok(rejections.into())
+    }
+
+    async fn lock_marker(
+        &self,
+        session: &mut Session<'_>,
+        key: [&str; 2],
+    ) -> Result<(Marks, NextOffset), Trouble> {
+        let (statements, doing) =
+            (session.connection.marker_statements(), format!("locking its row of {MARKERS}"));
+        let mut found = session.ask(&doing, statements.lock, &key).await?;
+        if found.is_empty() {
+            session.ask(&doing, statements.add, &key).await?;
+            found = session.ask(&doing, statements.lock, &key).await?;
+        }
+        let read =
+            |row: &Vec<String>| Some((serde_json::from_str(&row[0]).ok()?, NextOffset(row[1].parse().ok()?)));
+        found.first().and_then(read).ok_or_else(|| {
+            self.refusal(format!(
+                "the row of {MARKERS} for `{}` is unreadable; delete it, and its last commit may be written again",
+                key[1]
+            ))
+        })
+    }
+
+    fn warn_if_rolled_back(&self, Sending { task, rows, .. }: &Sending, written_until: NextOffset) {
+        if rows.offsets.start < written_until {
+            let text = format!(
+                "sql {} already has the rows of {task} before offset {}, and the checkpoint has gone back to offset {}, as \
+                 after a failover of the home. The rows between are written again, so an `insert` repeats them and `add` \
+                 counts them twice; `min_replicas` on the home prevents this",
+                self.name, written_until.0, rows.offsets.start.0
+            );
+            self.status.warn(&format!("rollback of {task} in {}", self.name), text);
+        }
+    }
+
+    async fn write_rows(
+        &self,
+        session: &mut Session<'_>,
+        sending: &Sending<'_>,
+    ) -> Result<Rejections, Trouble> {
+        let batch = self.fit(session, sending).await?;
+        if batch.rejections.is_empty() && self.write_all_or_none(session, &batch, &batch.rows).await?.is_ok()
+        {
+            return Ok(Rejections::new());
+        }
+        // No row is blamed by an old description of its table.
+        self.forget_tables();
+        let batch = self.fit(session, sending).await?;
+        let (mut rejections, mut pending) = (batch.rejections.clone(), vec![&batch.rows[..]]);
+        while let Some(rows) = pending.pop() {
+            match (self.write_all_or_none(session, &batch, rows).await?, rows) {
+                (Ok(()), _) => {}
+                (Err(why), [row]) => rejections.push((row.place, why)),
+                (Err(_), _) => pending.extend(rows.chunks(rows.len().div_ceil(PARTS)).rev()),
+            }
+        }
+        rejections.sort();
+        Ok(rejections.into_iter().map(|(place, why)| (place, format!("{why:.MAX_ERROR_CHARS$}"))).collect())
+    }
+
+    async fn fit(&self, session: &mut Session<'_>, sending: &Sending<'_>) -> Result<Batch, Trouble> {
+        let mut targets = Vec::new();
+        for destination in sending.rows.destinations() {
+            match self.target(session, destination).await? {
+                Err(why) if sending.current.contains(&&**destination) => {
+                    self.forget_tables();
+                    return Err(self.refusal(why));
+                }
+                target => targets.push(target),
+            }
+        }
+        Ok(Batch::new(sending.rows, &targets))
+    }
+
+    pub(super) async fn target(
+        &self,
+        session: &mut Session<'_>,
+        destination: &Destination,
+    ) -> Attempted<Target> {
+        let table = self.table(session, &destination.table).await?;
+        Ok(table
+            .ok_or_else(|| self.no_such_table(&destination.table))
+            .and_then(|table| Target::new(destination, table)))
+    }
+
+    async fn write_all_or_none(
+        &self,
+        session: &mut Session<'_>,
+        batch: &Batch,
+        rows: &[Row],
+    ) -> Attempted<()> {
+        const DOING: &str = "setting a savepoint";
+        session.run(DOING, "SAVEPOINT rows_before").await?;
+        let statements = batch.statements(rows, self.spec.url.dialect);
+        for of_table in
+            statements.chunk_by(|one, next| one.shape.target.table.name == next.shape.target.table.name)
+        {
+            if let Err(why) = session.write(&of_table[0].shape.target.table, of_table).await? {
+                session
+                    .run(DOING, "ROLLBACK TO SAVEPOINT rows_before; RELEASE SAVEPOINT rows_before")
+                    .await?;
+                return Ok(Err(why));
+            }
+        }
+        session.run(DOING, "RELEASE SAVEPOINT rows_before").await.map(Ok)
+    }
+
+    /// Makes one attempt to remove all of a pipeline's markers. Nothing may be on its way here.
+    pub async fn remove_markers(&self, wait: &Wait, limit: Limit, pipeline: Name) -> Result<(), Trouble> {
+        let mut session = self.session(wait, limit).await?;
+        if session.describe(MARKERS).await?.is_some() {
+            let remove = session.connection.marker_statements().remove;
+            session.ask(&format!("deleting from {MARKERS}"), remove, &[&pipeline]).await?;
+        }
+        session.finish();
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! A connection to PostgreSQL. It keeps no prepared statements, so a pooler may stand between.
+
+mod catalog;
+mod statements;
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::future::maybe_done;
+use postgres_native_tls::MakeTlsConnector;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use statements::MARKER_STATEMENTS;
+
+use super::batch::Statement;
+use super::connection::OnRow;
+use super::fault::{Cause, Fault};
+use super::lookup::{Match, Search};
+use super::values::Cell;
+use crate::config::spec;
+use crate::credentials::Certificates;
+use crate::model::json::Doc;
+
+const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'";
+
+#[derive(Clone)]
+pub struct Tls(Option<MakeTlsConnector>);
+
+impl Tls {
+    pub fn new(certificates: Option<Certificates>) -> Result<Self, String> {
+        Ok(Self(
+            certificates.map(|certificates| certificates.connector()).transpose()?.map(MakeTlsConnector::new),
+        ))
+    }
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    process: String,
+    token: CancelToken,
+    tls: Tls,
+}
+
+impl Remote {
+    pub async fn cancel(&self) -> Result<(), Fault> {
+        match self.tls.0.clone() {
+            Some(tls) => Ok(self.token.cancel_query(tls).await?),
+            None => Ok(self.token.cancel_query(NoTls).await?),
+        }
+    }
+}
+
+pub struct Connection {
+    client: Client,
+    pub remote: Remote,
+    /// Ending this task closes the socket.
+    _socket: AbortOnDropHandle<Result<(), Error>>,
+}
+
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// A statement takes an array of text for each column.
+fn by_column<'a>(rows: &[&'a [Cell]], columns: usize) -> Vec<Vec<Option<&'a str>>> {
+    (0..columns).map(|column| rows.iter().map(|row| row[column].as_deref()).collect()).collect()
+}
+
+fn parameters<T: ToSql + Sync>(values: &[T], of_type: Type) -> Vec<Parameter<'_>> {
+    values.iter().map(|value| (value as _, of_type.clone())).collect()
+}
+
+impl Connection {
+    pub async fn open(spec: &spec::Sql, password: Option<String>, tls: &Tls) -> Result<Self, Fault> {
+        let (url, mut config) = (&spec.url, Config::new());
+        config.host(&url.address.host).port(url.address.port).dbname(&url.database);
+        config
+            .user(spec.user().unwrap_or_default())
+            .password(password.unwrap_or_default())
+            .application_name("etl");
+        let (client, socket) = match tls.0.clone() {
+            Some(tls) => {
+                let (client, socket) = config.ssl_mode(SslMode::Require).connect(tls).await?;
+                (client, tokio::spawn(socket))
+            }
+            None => {
+                let (client, socket) = config.ssl_mode(SslMode::Disable).connect(NoTls).await?;
+                (client, tokio::spawn(socket))
+            }
+        };
+        let remote = Remote { process: String::new(), token: client.cancel_token(), tls: tls.clone() };
+        let mut connection = Self { client, remote, _socket: AbortOnDropHandle::new(socket) };
+        connection.run(SETTINGS).await?;
+        connection.remote.process =
+            connection.ask("SELECT pg_backend_pid()::text", &[]).await?.concat().concat();
+        Ok(connection)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    pub async fn why_slow(&self, remote: &Remote) -> Result<Option<String>, Fault> {
+        let blockers = "SELECT pid::text, usename::text, application_name FROM pg_stat_activity \
+            WHERE pid = ANY (pg_blocking_pids($1::int)) ORDER BY cardinality(pg_blocking_pids(pid)) LIMIT 1";
+        Ok(self.ask(blockers, &[&remote.process]).await?.first().map(|blocker| {
+            let [process, user, application] = [&blocker[0], &blocker[1], &blocker[2]];
+            format!(
+                "it waits for a lock that process {process} (user {user}, application `{application}`) holds; \
+                 end that transaction"
+            )
+        }))
+    }
+
+    pub async fn run(&self, statements: &str) -> Result<(), Fault> {
+        Ok(self.client.batch_execute(statements).await?)
+    }
+
+    pub async fn ask(&self, statement: &str, values: &[&str]) -> Result<Vec<Vec<String>>, Fault> {
+        let mut answer = Vec::new();
+        for row in self.client.query_typed(statement, &parameters(values, Type::TEXT)).await? {
+            let text = |column| row.try_get::<_, Option<String>>(column).map(Option::unwrap_or_default);
+            answer.push((0..row.len()).map(text).collect::<Result<_, _>>()?);
+        }
+        Ok(answer)
+    }
+
+    pub async fn try_out(&self, statement: &str, values: &[&str]) -> Result<(), Fault> {
+        self.ask(&format!("EXPLAIN {statement}"), values).await.map(drop)
+    }
+
+    pub async fn begin(&self, limit: Duration) -> Result<(), Fault> {
+        // The server's limit on a statement comes after this client's, and serves where that has gone.
+        let idle = limit.as_millis().min(1 << 30);
+        let statements = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; \
+             SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL statement_timeout = {}",
+            idle + 5_000
+        );
+        self.run(&statements).await
+    }
+
+    pub async fn commit(&self) -> Result<(), Fault> {
+        self.run("COMMIT").await
+    }
+
+    pub async fn may_create_markers(&self) -> Result<bool, Fault> {
+        let answer = self.ask("SELECT has_schema_privilege(current_schema(), 'CREATE')::text", &[]).await?;
+        Ok(answer.concat() == ["true"])
+    }
+
+    /// All are sent before the first reply is read, so a key with many rows costs no more round trips.
+    pub async fn write(&self, statements: &[Statement<'_>]) -> Result<(), Fault> {
+        let execute = async |Statement { shape, rows }: &Statement<'_>| {
+            let columns = by_column(rows, shape.columns.len());
+            self.client
+                .execute_typed(&statements::write(shape), &parameters(&columns, Type::TEXT_ARRAY))
+                .await
+        };
+        let mut sent = Vec::new();
+        for statement in statements {
+            let mut reply = Box::pin(maybe_done(execute(statement)));
+            // The first poll sends it.
+            let _ = futures_util::poll!(&mut reply);
+            sent.push(reply);
+        }
+        for mut reply in sent {
+            (&mut reply).await;
+            reply.as_mut().take_output().transpose()?;
+        }
+        Ok(())
+    }
+
+    pub async fn try_out_write(&self, Statement { shape, rows }: &Statement<'_>) -> Result<(), Fault> {
+        let (statement, columns) =
+            (format!("EXPLAIN {}", statements::write(shape)), by_column(rows, shape.columns.len()));
+        self.client.query_typed(&statement, &parameters(&columns, Type::TEXT_ARRAY)).await?;
+        Ok(())
+    }
+
+    pub async fn find(
+        &self,
+        search: &Search,
+        keys: &[&[Cell]],
+        most_rows: usize,
+        most_bytes: usize,
+    ) -> Result<Vec<Match>, Fault> {
+        let (statement, columns) =
+            (statements::find(search, most_rows, most_bytes), by_column(keys, search.matching.len()));
+        let mut matches = Vec::new();
+        for row in self.client.query_typed(&statement, &parameters(&columns, Type::TEXT_ARRAY)).await? {
+            matches.push(Match {
+                key: row.try_get::<_, i64>(0)? as usize - 1,
+                bytes: row.try_get::<_, i32>(1)? as usize,
+                json: row.try_get::<_, Option<String>>(2)?.map(Into::into),
+            });
+        }
+        Ok(matches)
+    }
+
+    /// A pooler keeps a connection's server only within a transaction, which a prepared statement needs.
+    async fn result_columns(&self, query: &str) -> Result<Vec<(String, Type)>, Fault> {
+        self.run("BEGIN READ ONLY").await?;
+        let prepared = self.client.prepare(query).await?;
+        Ok(prepared.columns().iter().map(|column| (column.name().into(), column.type_().clone())).collect())
+    }
+
+    pub async fn columns_of(&self, query: &str) -> Result<Vec<String>, Fault> {
+        let columns = self.result_columns(query).await?;
+        self.commit().await?;
+        Ok(columns.into_iter().map(|(name, _)| name).collect())
+    }
+
+    pub async fn read(&self, query: &str, on_row: OnRow<'_>) -> Result<(), Fault> {
+        let columns = self.result_columns(query).await?;
+        let columns = columns.iter().map(|(name, of_type)| (name.as_str(), catalog::kind_of(of_type.name())));
+        let statement = statements::read(query, columns);
+        let rows = self.client.query_typed_raw(&statement, Vec::<(String, Type)>::new()).await?;
+        let (mut rows, mut doc) = (std::pin::pin!(rows), Doc::default());
+        while let Some(row) = rows.try_next().await? {
+            let parsed = doc.parse(row.try_get::<_, &str>(0)?.as_bytes()).map_err(|error| error.to_string());
+            parsed.and_then(|()| on_row(&doc)).map_err(|why| Fault::new(Cause::Misfit, why))?;
+        }
+        self.commit().await
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let Some(error) = error.as_db_error() else { return Self::of_connection(&error) };
+        let (code, text) = (error.code().code(), error.message());
+        let cause = match (&code[..2], code) {
+            // A row that a policy refuses has the code of a missing grant. The routine is the same in any language.
+            (_, "42501") if error.routine() == Some("ExecWithCheckOptions") => Cause::Row,
+            // Data, constraints, a view's check, a key that comes twice, a trigger's error, too large for an index.
+            ("22" | "23" | "44" | "21" | "P0", _) | (_, "54000") => Cause::Row,
+            (_, "28000")
+                if ["no encryption", "SSL off", "certificate"].iter().any(|word| text.contains(word)) =>
+            {
+                Cause::Tls
+            }
+            ("28", _) => Cause::Login,
+            ("42" | "3D" | "3F" | "0A", _) => Cause::Misfit,
+            (_, "25006") => Cause::ReadOnly,
+            _ => Cause::Passing,
+        };
+        // The detail of other errors holds the whole row, which the dead letter has anyway.
+        let detail = error.detail().filter(|_| ["23503", "23505"].contains(&code));
+        Self::new(cause, detail.map_or(text.into(), |detail| format!("{text}: {detail}")))
+    }
+}
