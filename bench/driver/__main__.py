@@ -30,7 +30,7 @@ def parse_options() -> argparse.Namespace:
     names = [measurement.name for measurement in PLAN]
     parser = argparse.ArgumentParser(
         prog="driver",
-        description="Measures etl beside Flink.",
+        description="Measures etl beside Flink and beside a plain SQL client.",
         epilog="measurements:\n" + "\n".join(f"  {m.name:23} {m.title}" for m in PLAN),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -77,13 +77,18 @@ def serve(rig: Rig, plan: Sequence[Measurement]) -> None:
         stores = {
             shards: cleanup.enter_context(fresh_store(shards)) for shards in {m.job.shards for m in plan}
         }
+        kinds = {m.job.database for m in plan if m.job.database}
+        databases = {kind: cleanup.enter_context(kind.fresh()) for kind in kinds}
         print(f"Kafka: {rig.kafka.brokers}")
         for store in stores.values():
             print(f"Redis: {store.url}")
+        for server in databases.values():
+            print(f"SQL: {server.url}")
         if any(m.job.pipeline == "lookup" for m in plan):
             stores[1].load_profiles()
         for m in plan:
-            run = Run(m.job, rig.kafka.brokers, stores[m.job.shards], m.job.dataset.topic)
+            database = databases[m.job.database] if m.job.database else None
+            run = Run(m.job, rig.kafka.brokers, stores[m.job.shards], m.job.dataset.topic, database)
             print(f"\n# {m.name}: {m.title}\n{rig.etl.shell_command(run)} --until-end")
         print("\nCtrl-C stops the servers.", flush=True)
         signal.pause()

@@ -26,10 +26,11 @@ class Stopwatch:
         self._run = run
 
     def measure(self, process: Process, wait_for_end: Callable[[], float]) -> Figures:
-        store, records = self._run.store, self._run.job.dataset.records
+        store, database, records = self._run.store, self._run.database, self._run.job.dataset.records
         began = process.wait_for("fetching", self._fetching, every=0.002)
         cpu, redis_cpu = process.cpu_seconds(), store.cpu_seconds()
         compiling = process.compiler_seconds()
+        sql_cpu = database.cpu_seconds() if database else 0
         ended = wait_for_end()
         cpu, compiling = process.cpu_seconds() - cpu, process.compiler_seconds() - compiling
         return {
@@ -38,6 +39,7 @@ class Stopwatch:
             "cpu_us": (cpu - compiling) / records * 1e6,
             "redis_cpu_us": (store.cpu_seconds() - redis_cpu) / records * 1e6,
             "peak_mib": process.peak_memory() / MIB,
+            **({"sql_cpu_us": (database.cpu_seconds() - sql_cpu) / records * 1e6} if database else {}),
             **({"compiler_percent": compiling / cpu * 100} if compiling else {}),
         }
 

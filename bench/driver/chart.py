@@ -5,7 +5,7 @@ from html import escape
 from .plan import PLAN
 from .report import CONTENDER_TITLES, quantity
 from .results import Results
-from .rig import CONTENDERS, FLINK
+from .rig import FLINK, REDIS_CONTENDERS
 
 PANELS = {
     "rate": "Records a second (more is better)",
@@ -32,7 +32,11 @@ def svg(results: Results) -> str:
         measurement.title: bars
         for measurement in PLAN
         if FLINK in measurement.contenders
-        and (bars := {c: m for c in CONTENDERS if "rate" in (m := results.medians(measurement.name, c))})
+        and (
+            bars := {
+                c: m for c in measurement.contenders if "rate" in (m := results.medians(measurement.name, c))
+            }
+        )
     }
     rows = [medians for bars in jobs.values() for medians in bars.values()]
     longest = {metric: max((row.get(metric, 0) for row in rows), default=0) for metric in PANELS}
@@ -65,7 +69,8 @@ def svg(results: Results) -> str:
 
 def _legend() -> list[str]:
     shapes, x = [], MARGIN
-    for contender, title in CONTENDER_TITLES.items():
+    for contender in REDIS_CONTENDERS:
+        title = CONTENDER_TITLES[contender]
         shapes += [_bar(x, MARGIN, 15, contender), _text(x + 21, MARGIN + 12, title, "legend")]
         x += 50 + 7 * len(title)
     return shapes

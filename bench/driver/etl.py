@@ -71,4 +71,5 @@ class Etl:
             "KAFKA_BROKERS": run.brokers,
             "REDIS_URL": run.store.url,
             "HTTP_LISTEN": f"{HOST}:{self._http_port}",
+            **({"SQL_URL": run.database.url} if run.database else {}),
         }

@@ -1,4 +1,4 @@
-"""What Redis must hold after each job, computed here from the events alone."""
+"""What Redis or the SQL table must hold after each job, computed here from the events alone."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from . import data, framing
 from .data import DAY_MS, Dataset, Event
@@ -21,6 +22,21 @@ Model = Callable[[Iterable[Event]], Iterator[Write]]
 Contents = dict[bytes, bytes]
 
 encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+class Row(NamedTuple):
+    """The columns of the SQL table."""
+
+    user_id: int
+    store_id: int
+    page: str
+    country: str
+    ts: int
+    amount: int
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(event.user, event.store, event.page, event.country, event.ts, event.amount)
 
 
 def _reshaped(events: Iterable[Event]) -> Iterator[tuple[Event, dict[str, object]]]:
@@ -77,6 +93,14 @@ def visits(events: Iterable[Event]) -> Iterator[Write]:
         yield f"visit:{user}", {"user": user, "events": count, "spent": spent[user]}
 
 
+def user_rows(events: Iterable[Event]) -> Iterator[Write]:
+    """Each user's latest event, with the sum of the user's amounts."""
+    spent: Counter[int] = Counter()
+    for event in events:
+        spent[event.user] += event.amount
+        yield str(event.user), Row.of(event)._replace(amount=spent[event.user])
+
+
 def fingerprint() -> str:
     """Changes whenever cached topics and results may be out of date."""
     sources = b"".join(Path(file).read_bytes() for file in (data.__file__, framing.__file__, __file__))
@@ -114,11 +138,11 @@ def same(found: bytes | None, wanted: bytes) -> bool:
         return False
 
 
-def compare(found: Contents, wanted: Contents) -> None:
+def compare(found: Contents, wanted: Contents, holder: str) -> None:
     if found == wanted:
         return
     for key, value in wanted.items():
         if not same(found.get(key), value):
-            raise BenchError(f"Redis holds {found.get(key)!r} at {key!r}, not {value!r}")
+            raise BenchError(f"{holder} holds {found.get(key)!r} at {key!r}, not {value!r}")
     if extra := found.keys() - wanted.keys():
-        raise BenchError(f"Redis holds {len(extra)} keys too many, such as {min(extra)!r}")
+        raise BenchError(f"{holder} holds {len(extra)} keys too many, such as {min(extra)!r}")

@@ -6,6 +6,7 @@ from typing import Self
 
 from . import expected
 from .data import Dataset
+from .database import Database
 from .expected import Contents, Model
 from .kafka import RUN_PREFIX, Kafka
 from .store import Store
@@ -19,6 +20,7 @@ class Job:
     settings: tuple[str, ...] = ()  # for `etl run --set`
     flink: str = ""  # the tuned peer's name for it, where it has one
     shards: int = 1
+    database: type[Database] | None = None  # the kind of SQL server, if the results go to one
 
     def scaled(self, scale: float) -> Self:
         return replace(self, dataset=self.dataset.scaled(scale))
@@ -38,6 +40,7 @@ class Run:
     brokers: str
     store: Store
     topic: str
+    database: Database | None = None
     # Flink is tuned for either throughput or latency. etl runs on its defaults for both.
     low_latency: bool = False
     # A new name gives a new consumer group and re-key topic.

@@ -63,9 +63,7 @@ class Kafka:
         )
         if not (self._data / "meta.properties").exists():
             arguments = ["format", "--config", "kafka.properties", "--cluster-id", "ZXRsLWJlbmNoLWNsdXN0ZQ"]
-            tool = Process("kafka-format", _java("kafka.tools.StorageTool", *arguments))
-            if tool.child.wait() != 0:
-                raise tool.error("failed")
+            Process("kafka-format", _java("kafka.tools.StorageTool", *arguments)).finish()
         self.process = Process("kafka", _java("kafka.Kafka", "kafka.properties"))
 
     def connect(self) -> None:

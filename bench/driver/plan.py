@@ -8,10 +8,14 @@ from . import expected
 from .at_rest import idle, startup
 from .backlog import backlog
 from .data import Dataset, Format, Users
+from .database import Database
 from .job import Job
 from .latency import RATE, latency
 from .live_keys import live_keys
-from .rig import COMMON, CONTENDERS, ETL, FLINK, Figures, Rig
+from .mariadb import MariaDb
+from .postgres import Postgres
+from .rig import COMMON, ETL, FLINK, PLAIN, REDIS_CONTENDERS, Figures, Rig
+from .upserts import upserts
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,23 @@ def _written_as(job: Job, format: Format) -> Job:
     return replace(job, dataset=replace(job.dataset, format=format))
 
 
+def _upsert(database: type[Database], dataset: Dataset) -> Job:
+    return Job("upsert", expected.user_rows, dataset, database=database)
+
+
 BOTH = (ETL, FLINK)
 HOT = Dataset(Users.HOT, 1_000_000)
+TENTH = Dataset(Users.TENTH, 1_000_000)
 SETEX = _setex(500_000)
 WINDOW = Job("window", expected.store_minutes, HOT, flink="window")
 CLUSTER = replace(_setex(200_000), shards=3)
+# The smaller backlog must last the few seconds that it takes to fill every buffer.
+MEMORY = _setex(400_000, 50)
+MEMORY_10X = MEMORY.scaled(10)
 
 # Job (a) comes first, so that the other jobs add nothing to the peak memory of Flink's JVM.
 PLAN = (
-    Measurement("setex", "(a) script, SETEX to distinct keys", SETEX, CONTENDERS),
+    Measurement("setex", "(a) script, SETEX to distinct keys", SETEX, REDIS_CONTENDERS),
     Measurement("avro", "(a) from Avro", _written_as(SETEX, Format.AVRO), beside="setex"),
     Measurement("protobuf", "(a) from Protobuf", _written_as(SETEX, Format.PROTOBUF), beside="setex"),
     Measurement("hot", "(b) the same over 10,000 hot keys", replace(SETEX, dataset=HOT), BOTH),
@@ -87,19 +99,27 @@ PLAN = (
         "(a) on that Cluster, at least once",
         replace(CLUSTER, settings=("redis.main.delivery=at_least_once",)),
     ),
-    # The smaller backlog must last the few seconds that it takes to fill every buffer.
-    Measurement("memory", "(a) with 50 partitions", _setex(400_000, 50)),
-    Measurement("memory-10x", "(a) with 50 partitions, ten times the backlog", _setex(4_000_000, 50)),
-    Measurement(
-        "keys",
-        "100,000 live keys",
-        Job("keys", expected.user_days, Dataset(Users.TENTH, 1_000_000)),
-        method=live_keys,
-    ),
+    Measurement("memory", "(a) with 50 partitions", MEMORY),
+    Measurement("memory-10x", "(a) with 50 partitions, ten times the backlog", MEMORY_10X),
+    Measurement("keys", "100,000 live keys", Job("keys", expected.user_days, TENTH), method=live_keys),
     Measurement(
         "keys-10x",
         "a million live keys",
         Job("keys", expected.user_days, Dataset(Users.DISTINCT, 1_000_000)),
         method=live_keys,
+    ),
+    Measurement("upsert-postgres", "upserts to PostgreSQL", _upsert(Postgres, TENTH), (ETL, PLAIN), upserts),
+    Measurement("upsert-mariadb", "upserts to MariaDB", _upsert(MariaDb, TENTH), (ETL, PLAIN), upserts),
+    Measurement(
+        "upsert-memory",
+        "upserts to PostgreSQL with 50 partitions",
+        _upsert(Postgres, MEMORY.dataset),
+        method=upserts,
+    ),
+    Measurement(
+        "upsert-memory-10x",
+        "upserts to PostgreSQL with 50 partitions, ten times the backlog",
+        _upsert(Postgres, MEMORY_10X.dataset),
+        method=upserts,
     ),
 )

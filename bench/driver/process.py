@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -32,7 +33,13 @@ class Process:
     """A child whose output goes to a log. With `piped`, its stdin and stdout are ours."""
 
     def __init__(
-        self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None, piped: bool = False
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        piped: bool = False,
+        folder: Path = WORK,
+        user: int | None = None,
     ) -> None:
         self.name = name
         self.log = WORK / f"{name}.log"
@@ -41,7 +48,10 @@ class Process:
             self._log_start = log.tell()
             self.child = subprocess.Popen(
                 command,
-                cwd=WORK,
+                cwd=folder,
+                user=user,
+                group=user,
+                extra_groups=None if user is None else [],
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else log,
@@ -62,9 +72,11 @@ class Process:
     def alive(self) -> bool:
         return self.child.poll() is None
 
-    def wait_for(self, what: str, condition: Callable[[], bool], every: float = 0.02) -> float:
+    def wait_for(
+        self, what: str, condition: Callable[[], bool], every: float = 0.02, patience: float = PATIENCE
+    ) -> float:
         """Returns the moment at which the condition was seen to hold."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + patience
         while True:
             alive = self.alive()
             if condition():
@@ -72,11 +84,19 @@ class Process:
             if not alive:
                 raise self.error(f"exited with code {self.child.returncode} before {what}")
             if time.monotonic() > deadline:
-                raise self.error(f"ran for {PATIENCE:.0f} s without {what}")
+                raise self.error(f"ran for {patience:.0f} s without {what}")
             time.sleep(every)
 
-    def stop(self) -> int:
-        self.child.terminate()
+    def finish(self) -> None:
+        """Waits for a tool to do its work."""
+        try:
+            if self.child.wait() != 0:
+                raise self.error("failed")
+        finally:
+            self.kill()
+
+    def stop(self, ending: signal.Signals = signal.SIGTERM) -> int:
+        self.child.send_signal(ending)
         try:
             return self.child.wait(30)
         except subprocess.TimeoutExpired:
@@ -98,6 +118,16 @@ class Process:
                 name, _, fields = (thread / "stat").read_text().rpartition(") ")
                 if "CompilerThre" in name:
                     ticks += sum(map(int, fields.split()[11:13]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def family_cpu_seconds(self) -> float:
+        """User and system time together with that of its children, living or ended."""
+        ticks, pid = 0, str(self.child.pid)
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                fields = stat.read_text(errors="replace").rpartition(") ")[2].split()
+                if pid in (stat.parent.name, fields[1]):
+                    ticks += sum(map(int, fields[11:15]))
         return ticks / os.sysconf("SC_CLK_TCK")
 
     def bytes_written(self) -> int:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .plan import PLAN
+from .plan import PLAN, Measurement
 from .results import Results
-from .rig import CEILING, COMMON, ETL, FLINK, Figures
+from .rig import CEILING, COMMON, ETL, FLINK, PLAIN, Figures
 from .targets import TARGETS, Target
 
 
@@ -18,6 +18,7 @@ METRICS = {
     "rate": Metric("Records", "/s"),
     "cpu_us": Metric("CPU per record", " µs"),
     "redis_cpu_us": Metric("Redis CPU per record", " µs"),
+    "sql_cpu_us": Metric("SQL server CPU per record", " µs"),
     "peak_mib": Metric("Peak memory", " MiB"),
     "p50_ms": Metric("p50", " ms"),
     "p99_ms": Metric("p99", " ms"),
@@ -30,13 +31,17 @@ METRICS = {
     "blocked_ms": Metric("Longest Redis call", " ms"),
 }
 
-# Each table lists the runs that have its first metric.
+REDIS_PLAN = [measurement for measurement in PLAN if not measurement.job.database]
+SQL_PLAN = [measurement for measurement in PLAN if measurement.job.database]
+
+# Each table lists those runs of its measurements that have its first metric.
 TABLES = {
-    "Throughput": ("rate", "cpu_us", "redis_cpu_us", "peak_mib"),
-    "Live keys": ("bytes_per_key", "redis_bytes_per_key", "restore_s", "blocked_ms"),
-    "Latency": ("p50_ms", "p99_ms", "broker_p99_ms"),
-    "Idle": ("idle_percent",),
-    "Start-up": ("startup_s",),
+    "Throughput": (REDIS_PLAN, ("rate", "cpu_us", "redis_cpu_us", "peak_mib")),
+    "SQL": (SQL_PLAN, ("rate", "cpu_us", "sql_cpu_us", "redis_cpu_us", "peak_mib")),
+    "Live keys": (PLAN, ("bytes_per_key", "redis_bytes_per_key", "restore_s", "blocked_ms")),
+    "Latency": (PLAN, ("p50_ms", "p99_ms", "broker_p99_ms")),
+    "Idle": (PLAN, ("idle_percent",)),
+    "Start-up": (PLAN, ("startup_s",)),
 }
 
 CONTENDER_TITLES = {
@@ -44,6 +49,7 @@ CONTENDER_TITLES = {
     FLINK: "Flink, tuned",
     COMMON: "Flink, one SETEX a record",
     CEILING: "redis-benchmark, bare SETEX",
+    PLAIN: "plain batched client",
 }
 
 
@@ -65,8 +71,8 @@ def describe(figures: Figures) -> str:
 def markdown(results: Results) -> str:
     setting = "; ".join(f"{name}: {value}" for name, value in sorted(results.setting.items()))
     sections = [f"# Benchmark results\n\nMedians, written by `make bench`. {setting}."]
-    for title, metrics in TABLES.items():
-        if rows := _rows(results, metrics):
+    for title, (plan, metrics) in TABLES.items():
+        if rows := _rows(results, plan, metrics):
             header = ["Job", "Contender", "Runs", *(METRICS[metric].title for metric in metrics)]
             sections.append(f"## {title}\n\n{_table(header, rows)}")
     verdicts = [_verdict(results, target) for target in TARGETS]
@@ -74,9 +80,9 @@ def markdown(results: Results) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def _rows(results: Results, metrics: Sequence[str]) -> list[list[str]]:
+def _rows(results: Results, plan: Sequence[Measurement], metrics: Sequence[str]) -> list[list[str]]:
     rows = []
-    for measurement in PLAN:
+    for measurement in plan:
         for contender in measurement.contenders:
             medians = results.medians(measurement.name, contender)
             if metrics[0] in medians:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from . import mariadb, postgres
 from .places import FLINK, KAFKA_JARS
 from .rig import Figures
 
@@ -48,6 +49,8 @@ def _setting() -> dict[str, str]:
     return {
         "Machine": f"{len(os.sched_getaffinity(0))} cores, {model}, {memory:.0f} GiB",
         "Redis": _find(r"v=(\S+)", subprocess.check_output(["redis-server", "--version"], text=True)),
+        "PostgreSQL": postgres.version(),
+        "MariaDB": mariadb.version(),
         "Java": _find(r" (\S+)", subprocess.check_output(["java", "--version"], text=True)),
         "Kafka": _jar_version(KAFKA_JARS, "kafka-server"),
         "Flink": _jar_version(FLINK / "lib", "flink-runtime"),

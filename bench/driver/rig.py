@@ -10,7 +10,9 @@ from .job import Job, Run
 from .kafka import Kafka
 from .store import fresh_store
 
-ETL, FLINK, COMMON, CEILING = CONTENDERS = ("etl", "flink", "flink-common", "ceiling")
+ETL, FLINK, COMMON, CEILING = REDIS_CONTENDERS = ("etl", "flink", "flink-common", "ceiling")
+PLAIN = "plain"
+CONTENDERS = (*REDIS_CONTENDERS, PLAIN)
 
 # One run's figures, by name. Those in report.METRICS are shown in the tables.
 Figures = dict[str, float]

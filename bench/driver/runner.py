@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import psycopg
+import pymysql
 from confluent_kafka import KafkaException
 from redis import RedisError
 
@@ -16,6 +18,15 @@ from .rig import COMMON, Figures, Rig
 
 # A JVM is warm once compiling takes less than this share of its CPU time in a run.
 QUIET_COMPILER_PERCENT = 10
+FAILURES = (
+    BenchError,
+    KafkaException,
+    RedisError,
+    psycopg.Error,
+    pymysql.Error,
+    OSError,
+    subprocess.SubprocessError,
+)
 
 
 class Entrant(NamedTuple):
@@ -35,7 +46,7 @@ def measure(rig: Rig, entrants: Sequence[Entrant], runs: int) -> list[list[Figur
                     figures[place].append(_run(rig, measurement, contender, f"run {number}"))
                 else:
                     _warm_up(rig, measurement, contender)
-            except (BenchError, KafkaException, RedisError, OSError, subprocess.SubprocessError) as error:
+            except FAILURES as error:
                 print(f"FAILED: {measurement.name}, {contender}: {error}", file=sys.stderr, flush=True)
                 remaining.remove(place)
                 figures[place] = []

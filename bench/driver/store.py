@@ -94,7 +94,7 @@ class Store:
             for start in range(0, len(keys), 10_000):
                 chunk = keys[start : start + 10_000]
                 found.update(zip(chunk, self._values(node, chunk), strict=True))
-        expected.compare(found, wanted)
+        expected.compare(found, wanted, "Redis")
         ttl = self._call_on("TTL", sample)
         if self.expiring_keys() < len(wanted) or not TTL_SECONDS - 300 < ttl <= TTL_SECONDS:
             raise BenchError("the results do not all expire in an hour")

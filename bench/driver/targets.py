@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .results import Results
-from .rig import CEILING, COMMON, ETL, FLINK
+from .rig import CEILING, COMMON, ETL, FLINK, PLAIN
 
 RELATIONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": operator.gt}
 
@@ -40,6 +40,11 @@ class Target:
 def _beside_flink(title: str, relation: str, bound: float, measurement: str, metric: str = "rate") -> Target:
     figures = Figure(measurement, metric), Figure(measurement, metric, FLINK)
     return Target(f"{title}, against tuned Flink", relation, bound, *figures)
+
+
+def _beside_plain_client(server: str, measurement: str) -> Target:
+    figures = Figure(measurement, "rate"), Figure(measurement, "rate", PLAIN)
+    return Target(f"Upserts a second to {server}, against a plain batched client", "≥", 0.7, *figures)
 
 
 RATE = Figure("setex", "rate")
@@ -99,4 +104,13 @@ TARGETS = (
     Target("A million keys: memory for each", "<", 400, Figure("keys-10x", "bytes_per_key")),
     Target("A million keys: restore", "<", 5, Figure("keys-10x", "restore_s")),
     Target("A million keys: longest Redis call while closing", "≤", 50, Figure("keys-10x", "blocked_ms")),
+    _beside_plain_client("PostgreSQL", "upsert-postgres"),
+    _beside_plain_client("MariaDB", "upsert-mariadb"),
+    Target(
+        "Upserts: peak memory with ten times the backlog, against the first",
+        "≤",
+        1.15,
+        Figure("upsert-memory-10x", "peak_mib"),
+        Figure("upsert-memory", "peak_mib"),
+    ),
 )
