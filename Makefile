@@ -19,16 +19,17 @@ demo:
 	@tools/setup.sh demo
 	cargo run --locked -- demo
 
-# Every test. They start their own Kafka and Redis on loopback.
+# Every test. They start their own Kafka, Redis, PostgreSQL and MariaDB on loopback.
 test:
 	@tools/setup.sh test
 	cargo test --locked -- --test-threads=$(TEST_THREADS) $(TESTS)
 
-# The tests that use servers, on Redis 8 and then on Valkey.
+# The tests that use servers, on Redis 8 and then on Valkey. The second run has MySQL in the place of MariaDB.
 test-servers:
 	@tools/setup.sh test servers
 	ETL_TEST_REDIS_SERVER="$(CACHE)/redis-8/bin/redis-server" $(SUITE)
-	ETL_TEST_REDIS_SERVER="$(CACHE)/valkey/bin/valkey-server" $(SUITE)
+	ETL_TEST_REDIS_SERVER="$(CACHE)/valkey/bin/valkey-server" \
+		ETL_TEST_MYSQL_SERVER="$(CACHE)/mysql/bin/mysqld" $(SUITE)
 
 # Builds the container image, and runs a pipeline in it. With no Docker engine, this needs root.
 image-test:

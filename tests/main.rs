@@ -19,6 +19,7 @@ mod operating;
 mod ordinary_input;
 mod page;
 mod patterns;
+mod sql;
 mod stall_remedies;
 mod stalls;
 mod stored;

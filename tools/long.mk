@@ -24,7 +24,7 @@ SEEDS ?= 0..1000
 
 # The commit, the restore and the outbox through seeded faults. A failure prints its seed.
 simulate:
-	@tools/setup.sh demo
+	@tools/setup.sh test
 	ETL_SIMULATE=$(SEEDS) cargo test --locked --bin etl -- --nocapture simulation::
 
 # The last release, which writes stored format 1.

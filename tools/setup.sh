@@ -2,13 +2,13 @@
 # Installs what is missing for a make target, and says so. Does nothing when all is there.
 #
 #   demo      the C toolchain and libraries that the build needs, and redis-server
-#   test      also Sentinel, OpenSSL, Java, Apache Kafka's jars and Chromium
-#   debezium  the same without Chromium, and PostgreSQL, Kafka Connect, Debezium and Apicurio's registry
+#   test      also Sentinel, OpenSSL, Java, Apache Kafka's jars, PostgreSQL, MariaDB and Chromium
+#   debezium  the same without Chromium, and Kafka Connect, Debezium and Apicurio's registry
 #   bench     what test needs without Chromium, and redis-benchmark
 #   image     Kafka and Redis; and buildah and debootstrap, unless a Docker engine answers
 #   lint      the build's needs, and the linters for Rust, shell, Lua, the status page and deploy/
 #   memcheck  the build's needs, and Valgrind
-#   servers   Redis 8 and Valkey, from conda-forge
+#   servers   Redis 8, Valkey and MySQL, from conda-forge
 #
 # System packages are installed on Debian and Ubuntu only; elsewhere they are listed.
 set -euo pipefail
@@ -64,10 +64,16 @@ need_servers() {
   has_kafka || need maven has mvn
 }
 
+need_databases() {
+  need postgresql has_postgres
+  need mariadb-server-core has mariadb-install-db
+  need mariadb-client-core has my_print_defaults
+}
+
 need_debezium() {
   need_build
   need_servers
-  need postgresql has_postgres
+  need_databases
   has_connect || need maven has mvn
 }
 
@@ -186,9 +192,9 @@ install_server() {
 for goal; do
   case $goal in
     demo) need_build; need redis-server has redis-server ;;
-    test) need_build; need_servers; need chromium has_chromium ;;
+    test) need_build; need_servers; need_databases; need chromium has_chromium ;;
     debezium) need_debezium ;;
-    bench) need_build; need_servers; need redis-tools has redis-benchmark; need maven has mvn ;;
+    bench) need_build; need_servers; need_databases; need redis-tools has redis-benchmark; need maven has mvn ;;
     image) need_image ;;
     lint) need_lint ;;
     memcheck) need_build; need valgrind has valgrind ;;
@@ -213,6 +219,7 @@ for goal; do
     servers)
       install_server redis-8 redis-server 'redis-server=8'
       install_server valkey valkey-server valkey-server
+      install_server mysql mysqld mysql-server
       ;;
   esac
 done

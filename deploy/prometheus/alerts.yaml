@@ -64,7 +64,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }}: requests time out waiting for a connection to redis {{ $labels.redis }}"
+          summary: "{{ $labels.job }}: requests time out waiting for a connection to {{ if $labels.sql }}sql {{ $labels.sql }}{{ else }}redis {{ $labels.redis }}{{ end }}"
           description: "Find out why {{ $labels.server }} is slow, or raise pool.size."
 
       - alert: EtlReloadRefused

@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use super::batch::Statement;
 use super::fault::Fault;
-use super::lookup::{Match, Search};
 use super::marker::MarkerStatements;
+use super::reading::{Match, OnRow, Search};
 use super::table::Table;
 use super::values::Cell;
 use super::{mysql, postgres};
 use crate::config::spec::{self, Dialect, TlsFiles};
 use crate::credentials::{Certificates, current_secret};
-use crate::model::json::Doc;
-
-/// Takes each row of a query. An error ends the query.
-pub type OnRow<'a> = &'a mut (dyn FnMut(&Doc) -> Result<(), String> + Send);
 
 pub struct Dialer {
     spec: spec::Sql,

@@ -40,7 +40,7 @@ impl Fault {
         let Self { cause, message } = self;
         let (trouble, key) = match cause {
             Cause::Login => (
-                sql.refusal(format!("the login was refused, so check the user and the password: {message}")),
+                sql.refusal(format!("the login was refused, so check the user, the password, and whether the user needs TLS: {message}")),
                 "password",
             ),
             Cause::Tls => {

@@ -3,33 +3,13 @@
 //! That query brings the rows that are small, and only the sizes of the others. A second one fetches as many
 //! of those as one batch may hold, so a row over the limit is never sent.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
-
 use super::Sql;
+use super::reading::{Match, Search};
 use super::session::Session;
-use super::table::Table;
 use super::values::{Cell, cell_of_text};
 use crate::config::plan::SqlLookup;
 use crate::model::lookup::{self, BYTES_PER_BATCH, Found, Query, SEVERAL_ROWS};
 use crate::status::{Limit, Trouble, Wait};
-
-/// A lookup that is known to fit its table. Columns are named by their places in the table.
-pub struct Search {
-    pub table: Arc<Table>,
-    pub matching: Vec<usize>,
-    pub columns: Vec<usize>,
-}
-
-/// A row that one of the keys found.
-pub struct Match {
-    /// The key's place, from 0.
-    pub key: usize,
-    pub bytes: usize,
-    /// The row as a JSON map, unless it was too large to be sent.
-    pub json: Option<Bytes>,
-}
 
 /// A query's place among the distinct ones, and its values.
 type Key = (usize, Vec<Cell>);

@@ -12,6 +12,7 @@ mod marker;
 mod mysql;
 mod postgres;
 mod query;
+mod reading;
 mod session;
 mod table;
 mod values;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::Sql;
 use super::batch::Statement;
-use super::connection::{Connection, OnRow, Remote};
+use super::connection::{Connection, Remote};
 use super::fault::{Cause, Fault};
-use super::lookup::{Match, Search};
+use super::reading::{Match, OnRow, Search};
 use super::table::Table;
 use super::values::Cell;
 use crate::model::units::show_duration;

@@ -28,6 +28,12 @@ pub enum Kind {
     SlotMigration,
     BrokerClog,
     BrokerRestart,
+    /// The database commits, and its replies to that are lost.
+    SqlLostCommits,
+    SqlLock,
+    SqlClog,
+    SqlCut,
+    SqlCrash,
 }
 
 /// Deals `count` faults from shuffled decks, so that every kind has its turn.
@@ -39,12 +45,13 @@ pub fn schedule(random: &mut Rng, count: usize, redis: &Deployment, has_own_brok
         Deployment::Cluster(_) => (CrashFailover, &[PlannedFailover, SlotMigration]),
     };
     let mut deck = [&[Kill, Terminate, Pause, Reload, Clog, Cut, ScriptFlush, Maxmemory], others].concat();
+    deck.extend([SqlLock, SqlClog, SqlCut, SqlCrash]);
     deck.extend(has_own_broker.then_some(BrokerClog));
     let mut schedule = Vec::new();
     while schedule.len() < count {
         random.shuffle(&mut deck);
-        // Even the shortest run has these two.
-        schedule.extend([Kill, hardest].iter().chain(&deck));
+        // Even the shortest run has these three.
+        schedule.extend([Kill, hardest, SqlLostCommits].iter().chain(&deck));
     }
     schedule.truncate(count);
     if has_own_broker {
@@ -123,6 +130,24 @@ impl<'a> Injector<'a> {
                 sleep(millis(self.random.u64(100..600)));
                 migration.finish();
             }
+            (Kind::SqlLostCommits, ..) => {
+                let (proxy, lost) = (&job.sql_proxy, job.sql_proxy.lost_replies());
+                for loss in [Loss::Cut, Loss::Swallow] {
+                    proxy.lose_reply_to(job.database.kind.pick("COMMIT\0", "COMMIT;"), loss);
+                }
+                eventually_eq("the lost replies", PATIENCE, lost + 2, || proxy.lost_replies());
+            }
+            (Kind::SqlLock, ..) => {
+                let _lock = job.database.lock(["people", "log", "pages"][self.random.usize(..3)]);
+                self.hold(|fleet| fleet.names("sql shop"));
+            }
+            (Kind::SqlClog, ..) => {
+                job.database.freeze();
+                self.hold(|fleet| fleet.names("sql shop"));
+                job.database.thaw();
+            }
+            (Kind::SqlCut, ..) => (0..5).for_each(|_| job.database.close_connections()),
+            (Kind::SqlCrash, ..) => job.database.restart(),
             (Kind::BrokerClog, _, Some(broker)) => job.with_load_held(|| {
                 broker.freeze();
                 self.hold(|fleet| fleet.names("kafka"));

@@ -33,6 +33,8 @@ const YAML: &str = r#"
         min_replicas: ${MIN_REPLICAS}
         connect_timeout: 1s
         pool: {acquire_timeout: 1s}
+    sql:
+      shop: {url: "${SQL_URL}", connect_timeout: 1s, pool: {size: 1, acquire_timeout: 1s}}
     checkpoint: {interval: 500ms}
     runtime: {workers: 2, startup_timeout: 1m}
     sources:
@@ -41,6 +43,7 @@ const YAML: &str = r#"
         event_time: {field: ts, unit: ms, out_of_order: 10ms, idle_after: never}
     stages:
       - {name: profile, timeout: 1s, lookup: {get: "profile:{{ user }}", into: profile}}
+      - {name: known, timeout: 1s, lookup: {table: people, match: {id: "{{ user }}"}, into: person, on_miss: error}}
       - name: weigh
         timeout: 10s
         key_by: "{{ n }}"
@@ -87,11 +90,25 @@ const YAML: &str = r#"
         commands:
           - [RPUSH, visits, "{{ visit }} {{ views }} {{ weight }}"]
           - [INCRBY, visited, "{{ views }}"]
+      - name: sql_log
+        from: weigh
+        timeout: 1s
+        insert: {table: log, columns: {n: "{{ n }}", weight: "{{ weight }}"}}
+      - name: sql_totals
+        from: pages
+        timeout: 1s
+        upsert: {table: pages, key: page, columns: {page: "{{ key }}", views: "{{ views }}"}, add: views}
       - name: copies
         from: weigh
         timeout: 2s
         kafka: {topic: "${COPIES}", key: "{{ user }}", value: "{{ n }} {{ weight }}"}
 "#;
+
+/// `log` has no key, so that a repeat is stored and not refused.
+const SCHEMA: &str = "
+    create table people (id int primary key);
+    create table log (n bigint, weight bigint);
+    create table pages (page varchar(9) primary key, views bigint)";
 
 /// State that ran ahead of the offset would make a dead letter here.
 const WEIGH: &str = r#"
@@ -110,6 +127,9 @@ pub fn profile_weight(user: i64) -> Option<i64> {
 
 pub struct Job<'a> {
     pub redis: &'a Deployment,
+    pub database: Database,
+    /// The pipeline connects to the database through this.
+    pub sql_proxy: Proxy,
     pub pipeline: Pipeline,
     pub input: Topic,
     pub copies: Topic,
@@ -123,13 +143,27 @@ impl<'a> Job<'a> {
         for (user, weight) in (0..USERS).filter_map(|user| Some((user, profile_weight(user)?))) {
             redis.run(&["SET", &format!("profile:{user}"), &json!({"weight": weight}).to_string()]);
         }
+        let kind = if matches!(redis, Deployment::Sentinel(_)) { SqlKind::Mysql } else { SqlKind::Postgres };
+        let people: Vec<_> = (0..USERS).map(|user| format!("({user})")).collect();
+        let database = kind.start(&format!("{SCHEMA}; insert into people values {}", people.join(", ")));
+        let sql_proxy = Proxy::to(&database.address());
         let pipeline = Pipeline::new(YAML)
+            .env("SQL_URL", &database.url_at(&sql_proxy.address()))
             .file("weigh.lua", WEIGH)
             .between(&input, redis)
             .env("COPIES", &copies.name)
             .env("WINDOW_MS", &WINDOW_MS.to_string())
             .env("MIN_REPLICAS", &redis.replicas().to_string());
-        Job { redis, pipeline, input, copies, sent: AtomicI64::new(0), sending: Mutex::new(()) }
+        Job {
+            redis,
+            database,
+            sql_proxy,
+            pipeline,
+            input,
+            copies,
+            sent: AtomicI64::new(0),
+            sending: Mutex::new(()),
+        }
     }
 
     /// Changes the script's text, and not what it does.

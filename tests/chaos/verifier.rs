@@ -72,6 +72,12 @@ pub fn verify(job: &Job) -> Findings {
     let visits = totals(events(), |event| event.visit.to_string());
     findings.compare("timers", lines(visits), job.redis.list("visits"));
 
+    let logged = events().map(|event| format!("{}|{}", event.n, event.weight())).collect();
+    findings.compare("inserted rows", logged, job.database.rows("select n, weight from log"));
+    let pages = totals(events(), |event| event.page.clone());
+    let pages = pages.into_iter().map(|(page, (views, _))| format!("{page}|{views}")).collect();
+    findings.compare("upserted totals", pages, job.database.rows("select page, views from pages"));
+
     let copies = job.copies.records();
     let distinct: BTreeSet<_> = copies
         .iter()

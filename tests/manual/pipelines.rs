@@ -13,7 +13,8 @@ const SECTIONS: [(&str, &str); 2] = [
 ];
 
 /// Files that the pages name, and that a reader brings along.
-const CREDENTIALS: [&str; 4] = ["tls/ca.pem", "tls/client.pem", "tls/client.key", "secrets/redis"];
+const CREDENTIALS: [&str; 5] =
+    ["tls/ca.pem", "tls/client.pem", "tls/client.key", "secrets/redis", "secrets/db"];
 
 struct Block {
     /// `page:line`

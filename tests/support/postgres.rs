@@ -6,10 +6,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::wait::poll;
-use super::{PATIENCE, Port, Process, Signal, Value, scratch_dir, secs};
+use super::{Certificates, PATIENCE, Port, Process, Signal, Value, scratch_dir, secs};
 
 /// The user and group that run the server when the tests run as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65_534;
@@ -24,11 +25,20 @@ const SETTINGS: [&str; 7] = [
     "log_checkpoints=off",
 ];
 
+/// Who may log in, and how. The user `secure` needs TLS and a certificate.
+const LOGINS: &str = "
+    host all,replication etl 127.0.0.1/32 trust
+    hostssl all secure 127.0.0.1/32 scram-sha-256 clientcert=verify-ca
+    host all secure 127.0.0.1/32 reject
+    host all all 127.0.0.1/32 scram-sha-256
+";
+
 /// A server with one empty database, whose superuser needs no password.
 pub struct Postgres {
-    process: Process,
+    process: Mutex<Process>,
     port: Port,
-    _folder: TempDir,
+    settings: Vec<String>,
+    folder: TempDir,
 }
 
 impl Postgres {
@@ -44,6 +54,11 @@ impl Postgres {
         Postgres::start_with(&["wal_level=logical"])
     }
 
+    /// One that also speaks TLS, with the shared certificates.
+    pub fn start_tls() -> Postgres {
+        Postgres::start_with(&["ssl=on", "ssl_ca_file=root.crt"])
+    }
+
     /// With extra `name=value` settings.
     pub fn start_with(settings: &[&str]) -> Postgres {
         let (folder, port) = (scratch_dir(), Port::reserve());
@@ -57,15 +72,43 @@ impl Postgres {
         let initdb = Process::spawn("initdb", initdb, b"");
         assert!(initdb.wait(PATIENCE).success(), "cannot make PostgreSQL's data folder");
 
-        let mut server = as_owner_of(folder.path(), "postgres");
-        server.args(["-p", &port.to_string()]);
-        for setting in SETTINGS.iter().chain(settings) {
-            server.args(["-c", setting]);
+        let (data, certificates) = (folder.path().join("data"), Certificates::shared());
+        fs::write(data.join("pg_hba.conf"), LOGINS).unwrap();
+        let Certificates { ca_file, server, .. } = certificates;
+        for (name, file) in
+            [("root.crt", ca_file), ("server.crt", &server.cert_file), ("server.key", &server.key_file)]
+        {
+            fs::copy(file, data.join(name)).unwrap();
+            fs::set_permissions(data.join(name), Permissions::from_mode(0o600)).unwrap();
+            chown(data.join(name), Some(data.metadata().unwrap().uid()), None).unwrap();
         }
-        let process = Process::spawn("PostgreSQL", server, b"");
-        process
-            .wait_until("PostgreSQL to start", || process.stderr().contains("ready to accept connections"));
-        Postgres { process, port, _folder: folder }
+
+        let settings: Vec<_> = SETTINGS.iter().chain(settings).map(|setting| setting.to_string()).collect();
+        Postgres { process: launch(folder.path(), &port, &settings).into(), port, settings, folder }
+    }
+
+    /// Ends it as a crash would, and starts it again.
+    pub fn restart(&self) {
+        self.quit();
+        *self.process.lock() = launch(self.folder.path(), &self.port, &self.settings);
+    }
+
+    /// Sends `STOP` or `CONT` to the server, and to the process that it has for each connection.
+    pub fn signal_all(&self, signal: &str) {
+        let id = self.process.lock().id();
+        let script =
+            format!("kill -{signal} {id} && kill -{signal} $(cat /proc/{id}/task/{id}/children); true");
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    }
+
+    /// A server that is killed outright leaves a segment of shared memory behind.
+    fn quit(&self) {
+        if self.process.lock().ended().is_none() {
+            self.signal_all("CONT");
+            let process = self.process.lock();
+            process.signal(Signal::Quit);
+            poll(secs(10), || process.ended());
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -95,15 +138,21 @@ impl Postgres {
     }
 }
 
-/// A server that is killed outright leaves a segment of shared memory behind.
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let process = &self.process;
-        if process.ended().is_none() {
-            process.signal(Signal::Quit);
-            poll(secs(10), || process.ended());
-        }
+        self.quit();
     }
+}
+
+fn launch(folder: &Path, port: &Port, settings: &[String]) -> Process {
+    let mut server = as_owner_of(folder, "postgres");
+    server.args(["-p", &port.to_string()]);
+    for setting in settings {
+        server.args(["-c", setting]);
+    }
+    let process = Process::spawn("PostgreSQL", server, b"");
+    process.wait_until("PostgreSQL to start", || process.stderr().contains("ready to accept connections"));
+    process
 }
 
 fn as_owner_of(folder: &Path, name: &str) -> Command {

@@ -118,7 +118,7 @@ impl Scenario {
                 (String::from_utf8_lossy(&words[1]).into(), serde_json::from_slice(&words[2]).unwrap())
             }
             Effect::Dead(letter) => ("dead".into(), letter.error.as_str().into()),
-            Effect::Message(_) => unreachable!("no scenario has a kafka sink"),
+            Effect::Message(_) | Effect::Row { .. } => unreachable!("every scenario writes to Redis"),
         };
         let effects = driver.effects.iter().map(shown).collect();
         drop(driver);

@@ -124,7 +124,10 @@ impl History {
                 excused.read_again.extend(cut.offsets.clone().map(|at| input::id(task.partition.into(), at)));
                 excused.replayed_again.extend(effects.replayed.iter().map(|entry| self.entries[entry]));
             }
-            let rejected = effects.dead.iter().filter(|(_, letter)| letter.resume == Resume::Command);
+            let rejected = effects
+                .dead
+                .iter()
+                .filter(|(_, letter)| matches!(letter.resume, Resume::Command | Resume::Row { .. }));
             excused.lost_letters.extend(rejected.map(|(_, letter)| input::id_of(letter.origin)));
         }
         excused

@@ -21,11 +21,12 @@ pub const SHUT_BOX: &str = "box:shut";
 pub const WEIGHT_BITS: i64 = 4;
 
 /// The `DEL` takes a key out of a slot in the middle of a delivery, which a migrating slot cannot undo.
-pub fn pipeline(home: &str, other: &str, max_entries: usize) -> String {
+pub fn pipeline(home: &str, other: &str, sql: &str, max_entries: usize) -> String {
     const TEXT: &str = r#"
 name: sim
 kafka: {brokers: unused}
 redis: {home: {url: "HOME_URL"}, other: {url: "OTHER_URL"}}
+sql: {sim: {url: "SQL_URL"}}
 checkpoint: {redis: home, deadline: 20s, tolerable_failures: 0}
 dead_letters: {max_entries: MAX_ENTRIES}
 sources:
@@ -70,6 +71,8 @@ sinks:
     from: events
     redis: other
     commands: [[RPUSH, "other:{{ @partition }}", "{{ id }}"], [RPUSH, "box:{{ other_box }}", "{{ id }}"]]
+  - {name: boxed, from: events, insert: {table: boxed, columns: {id: "{{ id }}", box: "{{ sql_box }}"}}}
+  - {name: summed, from: events, upsert: {table: counts, key: id, columns: {id: "{{ id }}", n: 1}, add: n}}
   - {name: counted, from: count, redis: home, commands: [[RPUSH, "counts:{{ key }}", "{{ n }}"], [RPUSH, rekeyed, "{{ id }}"]]}
   - {name: checked, from: check, redis: home, commands: [[RPUSH, checked, "{{ id }} {{ tier }}"]]}
   - {name: windows, from: sums, redis: home, commands: [[RPUSH, windows, "{{ key }} {{ start }} {{ w0 }} {{ w1 }}"]]}
@@ -77,6 +80,7 @@ sinks:
 "#;
     TEXT.replace("HOME_URL", home)
         .replace("OTHER_URL", other)
+        .replace("SQL_URL", sql)
         .replace("MAX_ENTRIES", &max_entries.to_string())
         .replace("MENDED", &MENDED.to_string())
 }
@@ -99,6 +103,7 @@ pub enum Flaw {
     FailsRekeyed,
     RejectedByHome,
     RejectedByOther,
+    RejectedBySql,
 }
 
 pub struct Record {
@@ -137,6 +142,7 @@ impl Record {
             "w1": weight(1),
             "home_box": box_for(Flaw::RejectedByHome),
             "other_box": box_for(Flaw::RejectedByOther),
+            "sql_box": box_for(Flaw::RejectedBySql),
         });
         value.to_string().into()
     }
@@ -153,6 +159,7 @@ pub fn records(random: &mut fastrand::Rng) -> Vec<Record> {
                 2 => Flaw::FailsRekeyed,
                 3 => Flaw::RejectedByHome,
                 4 => Flaw::RejectedByOther,
+                5 => Flaw::RejectedBySql,
                 _ => Flaw::None,
             };
             let time = START - 60_000 + 400 * offset + 100 * random.i64(-20..5);

@@ -1,8 +1,9 @@
-//! What Redis must hold in the end. It knows the input and what the limits excuse, and no more.
+//! What Redis and the database must hold in the end. It knows the input and what the limits excuse, and no more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use super::database::Contents;
 use super::input::{self, Flaw, KEYS, OUT_OF_ORDER, PARTITIONS, RECORDS, Record, TIERS, WEIGHT_BITS, WINDOW};
 use super::servers::{Servers, Target};
 use super::tally::Tally;
@@ -16,7 +17,7 @@ pub struct Excused {
     pub read_again: Vec<i64>,
     /// The lost commit replayed the record's dead letter, and its outbox was delivered.
     pub replayed_again: Vec<i64>,
-    /// The lost commit held the dead letter of the record's write to the other Redis.
+    /// The lost commit held the dead letter of the record's write to the other Redis or to the database.
     pub lost_letters: Vec<i64>,
 }
 
@@ -42,8 +43,12 @@ fn window_of(record: &Record) -> i64 {
 
 impl Model<'_> {
     /// `letters` are those that are left once all else has been mended and replayed.
-    pub fn check(&self, letters: &[DeadLetter]) {
+    pub fn check(&self, letters: &[DeadLetter], rows: &Contents) {
         self.check_home();
+        self.check_boxes("the database", &rows.open, &rows.shut, Flaw::RejectedBySql);
+        self.check_times("the column that adds up", &rows.counted, &self.ids(|_| true), |id| {
+            self.once_or_excused(id)
+        });
         self.check_other();
         self.check_counts();
         self.check_lookups();
@@ -112,10 +117,15 @@ impl Model<'_> {
             }
         }
         let (open, shut) = (self.list(Target::Other, "box:open"), self.list(Target::Other, "box:shut"));
-        let accepted = self.ids(|record| record.flaw != Flaw::RejectedByOther);
-        self.check_times("the other Redis's box:open", &open, &accepted, |id| self.once_or_excused(id));
-        let rejected = self.ids(|record| record.flaw == Flaw::RejectedByOther);
-        self.check_times("the other Redis's box:shut", &shut, &rejected, |id| {
+        self.check_boxes("the other Redis", &open, &shut, Flaw::RejectedByOther);
+    }
+
+    /// The records with this flaw went to the shut box, and got there only by a replay.
+    fn check_boxes(&self, target: &str, open: &[i64], shut: &[i64], flaw: Flaw) {
+        let accepted = self.ids(|record| record.flaw != flaw);
+        self.check_times(&format!("{target}'s open box"), open, &accepted, |id| self.once_or_excused(id));
+        let rejected = self.ids(|record| record.flaw == flaw);
+        self.check_times(&format!("{target}'s shut box"), shut, &rejected, |id| {
             let least = usize::from(!self.excused.lost_letters.contains(&id));
             least..=self.once_or_excused(id).end() + times(&self.excused.replayed_again, id)
         });

@@ -3,17 +3,19 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::FromRedisValue;
 
 use super::cluster::{Cluster, connect, query};
+use super::database::Database;
 use super::input::{self, SHUT_BOX, TIERS};
 use super::kafka::Kafka;
 use crate::config::Plan;
 use crate::engine::Setup;
 use crate::runtime::child::{self, Child};
 use crate::runtime::connections::Connections;
-use crate::status::Status;
+use crate::status::{CHECKPOINT, Limit, Status};
 
 /// Copies one database over another: a replica's view is taken, or becomes the primary.
 const COPY: &str = "redis.call('SELECT', ARGV[2]) redis.call('FLUSHDB') redis.call('SELECT', ARGV[1]) \
@@ -33,31 +35,37 @@ pub struct Servers {
     pub status: Arc<Status>,
     pub connections: Connections<Kafka>,
     pub kafka: Kafka,
+    pub database: Rc<Database>,
     pub cluster: Option<RefCell<Cluster>>,
     client: RefCell<redis::Connection>,
     _server: (Child, tempfile::TempDir),
 }
 
 impl Servers {
-    pub fn standalone() -> Self {
-        Self::start(None)
+    pub async fn standalone(database: &Rc<Database>) -> Self {
+        Self::start(None, database.clone()).await
     }
 
-    pub fn cluster() -> Self {
-        Self::start(Some(Cluster::start()))
+    pub async fn cluster(database: &Rc<Database>) -> Self {
+        Self::start(Some(Cluster::start()), database.clone()).await
     }
 
-    fn start(cluster: Option<Cluster>) -> Self {
+    async fn start(cluster: Option<Cluster>, database: Rc<Database>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (server, url) = child::redis_server(folder.path()).unwrap();
         let home = cluster.as_ref().map_or(format!("{url}/0"), Cluster::url);
         let [roomy, cramped] = [1_000, 2].map(|max_entries| {
-            let plan = Plan::from_text(&input::pipeline(&home, &format!("{url}/1"), max_entries));
+            let plan =
+                Plan::from_text(&input::pipeline(&home, &format!("{url}/1"), &database.url, max_entries));
             crate::offline::setup(&plan, &Arc::default(), |_| None).unwrap()
         });
         let (status, kafka) = (Status::new(roomy.plan.spec.name), Kafka::default());
+        let connections = Connections::new(&roomy.plan, &status, kafka.clone()).unwrap();
+        let (wait, limit) = (status.wait(CHECKPOINT, None), Limit::new(Duration::from_secs(60), "patience"));
+        connections.sql[0].check_markers(&wait, limit, true).await.unwrap();
         Self {
-            connections: Connections::new(&roomy.plan, &status, kafka.clone()).unwrap(),
+            connections,
+            database,
             cluster: cluster.map(RefCell::new),
             client: connect(&url).into(),
             _server: (server, folder),

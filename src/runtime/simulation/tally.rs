@@ -28,6 +28,7 @@ const EXPECTED: &[&str] = &[
     "letter: failing re-keyed script",
     "letter: rejected by the home",
     "letter: rejected by the other Redis",
+    "letter: rejected by the database",
     "stream full",
     "letter replayed",
     "replay with the stream full",

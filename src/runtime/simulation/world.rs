@@ -38,11 +38,12 @@ impl<'a> World<'a> {
     }
 
     pub async fn run(mut self) {
+        self.servers.database.reset().await;
         let tasks = input::tasks();
         let mended_at = self.driver.random.usize(STEPS / 3..STEPS);
         for step in 0..STEPS {
             if step == mended_at {
-                self.mend();
+                self.mend().await;
             }
             let pause = self.driver.random.u64(..300);
             self.driver.pass(pause);
@@ -58,13 +59,13 @@ impl<'a> World<'a> {
         for task in tasks {
             self.owners.push(self.driver.claim(task).await);
         }
-        self.mend();
+        self.mend().await;
         let mut letters = self.work_off().await;
         while self.driver.arrive_late().await {}
         letters.extend(self.work_off().await);
         letters.extend(self.letters().await.into_iter().map(|(_, letter)| letter.unwrap()));
 
-        let history = &self.driver.network.history;
+        let (rows, history) = (self.servers.database.contents().await, &self.driver.network.history);
         self.tally.add("letter replayed", history.check_replays());
         Model {
             records: &self.records,
@@ -72,7 +73,7 @@ impl<'a> World<'a> {
             servers: self.servers,
             tally: self.tally,
         }
-        .check(&letters);
+        .check(&letters, &rows);
     }
 
     /// Does one thing, most often to this task.
@@ -107,7 +108,8 @@ impl<'a> World<'a> {
         }
     }
 
-    fn mend(&mut self) {
+    async fn mend(&mut self) {
+        self.servers.database.open_box().await;
         self.driver.mend_scripts();
         self.servers.open_boxes();
     }
@@ -126,6 +128,7 @@ impl<'a> World<'a> {
                 "count" => "letter: failing re-keyed script",
                 "home" => "letter: rejected by the home",
                 "other" => "letter: rejected by the other Redis",
+                "boxed" => "letter: rejected by the database",
                 _ => panic!("no record should fail like this: {letter:?}"),
             });
         }

@@ -12,9 +12,8 @@ use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, Row, Ss
 pub use statements::MARKER_STATEMENTS;
 
 use super::batch::Statement;
-use super::connection::OnRow;
 use super::fault::{Cause, Fault};
-use super::lookup::{Match, Search};
+use super::reading::{Match, OnRow, Search};
 use super::values::Cell;
 use crate::config::spec;
 use crate::credentials::Certificates;

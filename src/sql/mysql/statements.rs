@@ -1,8 +1,8 @@
 //! The text of MySQL's and MariaDB's statements. Values are never part of it.
 
 use crate::sql::batch::Shape;
-use crate::sql::lookup::Search;
 use crate::sql::marker::MarkerStatements;
+use crate::sql::reading::Search;
 use crate::sql::table::{Column, ColumnKind};
 
 pub const MARKER_STATEMENTS: MarkerStatements = MarkerStatements {

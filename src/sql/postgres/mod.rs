@@ -16,9 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 pub use statements::MARKER_STATEMENTS;
 
 use super::batch::Statement;
-use super::connection::OnRow;
 use super::fault::{Cause, Fault};
-use super::lookup::{Match, Search};
+use super::reading::{Match, OnRow, Search};
 use super::values::Cell;
 use crate::config::spec;
 use crate::credentials::Certificates;

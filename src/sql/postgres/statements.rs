@@ -1,8 +1,8 @@
 //! The text of PostgreSQL's statements. Values are never part of it: each column is one array parameter.
 
 use crate::sql::batch::Shape;
-use crate::sql::lookup::Search;
 use crate::sql::marker::MarkerStatements;
+use crate::sql::reading::Search;
 use crate::sql::table::{Column, ColumnKind, Table};
 
 pub const MARKER_STATEMENTS: MarkerStatements = MarkerStatements {
