@@ -23,7 +23,7 @@ pub type Attempted<T> = Result<Result<T, String>, Trouble>;
 pub struct Session<'a> {
     pub connection: Connection,
     pub guard: Guard<'a>,
-    _slot: Slot<'a>,
+    slot: Slot<'a>,
 }
 
 /// Puts the deadline on a session's requests.
@@ -100,12 +100,13 @@ impl Drop for Guard<'_> {
 impl<'a> Session<'a> {
     pub fn new(sql: &'a Sql, wait: &'a Wait, limit: Limit, connection: Connection, slot: Slot<'a>) -> Self {
         let guard = Guard { sql, wait, limit, remote: connection.remote(), is_busy: false };
-        Self { connection, guard, _slot: slot }
+        Self { connection, guard, slot }
     }
 
     /// No transaction may be open.
     pub fn finish(self) {
         self.guard.sql.idle.lock().push((self.connection, Instant::now()));
+        self.slot.served();
     }
 
     pub async fn run(&mut self, doing: &str, statements: &str) -> Result<(), Trouble> {

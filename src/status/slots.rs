@@ -20,6 +20,7 @@ pub struct Slots {
     own_name: Arc<str>,
     acquire: Limit,
     free: Semaphore,
+    last_served: Mutex<Option<Instant>>,
     holders: Mutex<Slab<(Name, Option<TaskId>, Instant)>>,
 }
 
@@ -49,6 +50,7 @@ impl Slots {
             stats: PoolStats { owner, server: address, size, ..PoolStats::default() }.into(),
             acquire: Limit::new(acquire_timeout, &format!("{section}.{name}.pool.acquire_timeout")),
             free: Semaphore::new(size),
+            last_served: Mutex::default(),
             holders: Mutex::default(),
         }
     }
@@ -74,11 +76,17 @@ impl Slots {
         self.stats.waiting.fetch_add(1, Relaxed);
         let queued = Queued(&self.stats, Instant::now());
         let mut permit = std::pin::pin!(self.free.acquire());
+        let mut limit = self.acquire;
         loop {
-            match wait.within(&self.own_name, self.acquire, &mut permit).await {
+            let outcome = wait.within(&self.own_name, limit, &mut permit).await;
+            let time_left =
+                self.last_served.lock().and_then(|at| self.acquire.time.checked_sub(at.elapsed()));
+            limit.time = time_left.unwrap_or(self.acquire.time);
+            match outcome {
                 Ok(permit) => {
                     return permit.map_err(|closed| Trouble::new(self.own_name.clone(), closed.to_string()));
                 }
+                Err(_) if time_left.is_some() => {}
                 Err(trouble) => {
                     self.stats.timeouts.fetch_add(1, Relaxed);
                     let kind = TroubleKind::PoolFull(self.server.clone());
@@ -103,6 +111,14 @@ impl Slots {
             );
         }
         message
+    }
+}
+
+impl Slot<'_> {
+    /// Says that the holder's work is done, which starts the deadline of those who wait afresh. Where each
+    /// turn is long, as a transaction is, a queue that moves is a backlog and no stall.
+    pub fn served(self) {
+        *self.slots.last_served.lock() = Some(Instant::now());
     }
 }
 

@@ -147,3 +147,17 @@ fn a_start_that_waits_for_a_table_names_it_and_ends_at_its_timeout() {
         .exits(3)
         .mentions(&["loading table allowed did not finish within runtime.startup_timeout (4s)"]);
 }
+
+/// The last of the twelve tasks waits over 3 s for its turn.
+#[test]
+fn a_queue_for_the_pool_that_moves_is_no_stall() {
+    let ledger = Ledger::new(SqlKind::Postgres, 12);
+    ledger.rig.database.run(
+        "create function slow() returns trigger language plpgsql as $$ begin perform pg_sleep(0.3); return null; end $$;
+         create trigger slow after insert on log execute function slow()",
+    );
+    let pipeline =
+        ledger.pipeline(r#"sql: {shop: {url: "${SQL_URL}", pool: {size: 1}}}"#).env("TIMEOUT", "10s");
+    ledger.send(12);
+    ledger.finish(pipeline.start()).never_mentions("stalled:");
+}
