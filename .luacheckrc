@@ -17,9 +17,10 @@ files["src/redis"] = {
   read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct" },
 }
 
--- Redis gets apply.lua joined in front of the others, and expiring.lua in front of the commit.
+-- Redis gets newer.lua and apply.lua joined in front of the others, and expiring.lua in front of the commit.
 local shared = {
   apply = { "call", "try", "denial", "is_denied", "check_permissions", "check_room", "apply" },
+  newer = { "GUARD", "HELD_BACK", "guard" },
   expiring = { "check_expiring", "set_expiring" },
 }
 local joined = {}
@@ -28,7 +29,8 @@ for file, names in pairs(shared) do
   for index, name in ipairs(names) do
     unused[index], joined[#joined + 1] = "211/" .. name, name
   end
-  files["src/redis/" .. file .. ".lua"] = { ignore = unused, read_globals = file ~= "apply" and shared.apply or {} }
+  local before = { apply = shared.newer, expiring = shared.apply }
+  files["src/redis/" .. file .. ".lua"] = { ignore = unused, read_globals = before[file] }
 end
 files["src/redis/commit.lua"] = { read_globals = joined }
 files["src/redis/deliver.lua"] = { read_globals = shared.apply }

@@ -6,6 +6,7 @@ mod bounds;
 mod chaos;
 mod debezium;
 mod deployments;
+mod everyday;
 mod exit_remedies;
 mod formats;
 mod incidents;

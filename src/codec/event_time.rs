@@ -52,14 +52,14 @@ fn from_whole(number: i64, unit: Unit) -> Read {
     Read { ms, doubtful_unit: (unit == Unit::Auto && ms < PLAUSIBLE_FROM).then_some(name) }
 }
 
-/// What to multiply and divide by to get ms, and the unit's name. `auto` reads each unit from 1973 to
-/// the year 5138.
+/// What to multiply and divide by to get ms, and the unit's name.
 #[inline]
 fn scale(number: i64, unit: Unit) -> (i64, i64, &'static str) {
-    match (unit, number) {
-        (Unit::S, _) | (Unit::Auto, ..100_000_000_000) => (1_000, 1, "seconds"),
-        (Unit::Ms, _) | (Unit::Auto, ..100_000_000_000_000) => (1, 1, "milliseconds"),
-        (Unit::Us, _) | (Unit::Auto, ..100_000_000_000_000_000) => (1, 1_000, "microseconds"),
-        (Unit::Ns | Unit::Auto, _) => (1, 1_000_000, "nanoseconds"),
+    match unit {
+        Unit::Auto => time::guess_unit(number),
+        Unit::S => (1_000, 1, "seconds"),
+        Unit::Ms => (1, 1, "milliseconds"),
+        Unit::Us => (1, 1_000, "microseconds"),
+        Unit::Ns => (1, 1_000_000, "nanoseconds"),
     }
 }

@@ -3,7 +3,7 @@
 use super::batch::OpenBatch;
 use super::failures::Failures;
 use super::phases::{Phases, Waiting};
-use super::script::{Allowance, Call, Function, Outcome, RecordError};
+use super::script::{Allowance, Call, Function, Outcome, RecordError, Script};
 use super::setup::Setup;
 use super::stage::{Stage, State};
 use super::stages::Stages;
@@ -15,6 +15,7 @@ use crate::config::spec::Clock;
 use crate::model::counts::Dropped;
 use crate::model::dead_letter::Failed;
 use crate::model::json::Doc;
+use crate::model::lookup::Found;
 use crate::model::record::Record;
 use crate::model::{EventTime, Meta, Name, TaskId, WallTime};
 
@@ -36,6 +37,8 @@ pub struct Flow {
     /// What is left of the current step's limits on emitted records and bytes.
     allowance: Allowance,
     trimmed: Doc,
+    /// Of the last `where`.
+    verdict: Outcome,
     key_buffer: Vec<u8>,
 }
 
@@ -61,6 +64,7 @@ impl Flow {
             now,
             allowance: Allowance::default(),
             trimmed: Doc::default(),
+            verdict: Outcome::default(),
             key_buffer: Vec::new(),
         })
     }
@@ -97,8 +101,45 @@ impl Flow {
         }
         let phase = self.phases.of(node);
         for (reader, input) in readers {
-            self.deliver(setup, phase, *reader, *input, record);
+            self.offer(setup, phase, *reader, *input, record);
         }
+    }
+
+    /// Like [`Self::deliver`], if the record meets the node's `where`. A deletion always does.
+    #[inline]
+    pub fn offer(&mut self, setup: &Setup, phase: usize, id: NodeId, input: usize, record: Record) {
+        let condition = setup.condition(id).filter(|_| !record.meta.deletion);
+        if condition.is_none_or(|condition| self.meets(setup, condition, id, input, record)) {
+            self.deliver(setup, phase, id, input, record);
+        }
+    }
+
+    #[inline(never)]
+    fn meets(
+        &mut self,
+        setup: &Setup,
+        condition: &dyn Script,
+        id: NodeId,
+        input: usize,
+        record: Record,
+    ) -> bool {
+        let from = setup.plan.nodes[id].inputs[input].label;
+        let call = Call {
+            watermark: EventTime::DAWN,
+            ..self.call(id, Function::Condition(record.doc), record.meta, from, record.meta.time)
+        };
+        self.verdict.clear();
+        let done = condition.call(&call, &mut self.verdict);
+        self.stages.count_time(id);
+        match done {
+            Ok(()) if self.verdict.is_met => return true,
+            Ok(()) => self.stages[id].counts.drop(Dropped::Where),
+            Err(error) => {
+                self.fail(setup, id, format!("where: {}", error.message), || Failed::record(from, record))
+            }
+        }
+        self.stages[id].counts.input += 1;
+        false
     }
 
     /// Takes a record that is in `phase` to one of a node's inputs, or to the next queue on its way there.
@@ -134,7 +175,8 @@ impl Flow {
             self.phases.flush_at_time(EventTime(too_many_due_at.unwrap_or(i64::MAX)));
         }
         let (doc, meta) = (setup.copy_doc(record.doc), record.meta.clone());
-        self.phases.push(phase, Waiting { node: id, input, doc, meta, query, found: None });
+        let found = query.as_ref().filter(|query| query.0.is_empty()).map(|_| Found::Nothing);
+        self.phases.push(phase, Waiting { node: id, input, doc, meta, query, found });
     }
 
     /// Gives a record to a node of the current phase, by one of that node's inputs.

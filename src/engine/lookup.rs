@@ -1,6 +1,6 @@
 //! A lookup stage's work on one record, and its cache.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::HashMap;
 
@@ -22,9 +22,12 @@ pub fn query(lookup: &Lookup, record: Record, buffer: &mut Vec<u8>) -> Result<Qu
         return Err(format!("the record is {}, so it cannot take a field", record.doc.root().type_name()));
     }
     // In SQL, a null matches no row.
-    let is_null =
-        |template: &Template| matches!(template.only_value(record), Ok(Some(value)) if value.is_null());
-    if matches!(lookup.kind, LookupPlan::Sql(_)) && lookup.query.iter().any(is_null) {
+    let is_null = |template: &Template| matches!(lookup.kind, LookupPlan::Sql(_)) && template.is_null(record);
+    if lookup
+        .query
+        .iter()
+        .any(|template| is_null(template) || lookup.spec.optional && template.lacks_value(record))
+    {
         return Ok(Query(Default::default()));
     }
     let render = |template: &Template| {
@@ -37,13 +40,8 @@ pub fn query(lookup: &Lookup, record: Record, buffer: &mut Vec<u8>) -> Result<Qu
 /// How messages name a query: by its key, or like `customers(id = 7)`.
 fn describe(lookup: &Lookup, query: &Query) -> String {
     let LookupPlan::Sql(sql) = &lookup.kind else { return String::from_utf8_lossy(query.key()).into() };
-    let pair = |(place, column): (usize, &String)| {
-        format!(
-            "{column} = {}",
-            query.0.get(place).map_or("null".into(), |value| String::from_utf8_lossy(value))
-        )
-    };
-    format!("{}({})", sql.table, sql.matching.iter().enumerate().map(pair).collect::<Vec<_>>().join(", "))
+    let pair = |(column, value): (&String, &Key)| format!("{column} = {}", String::from_utf8_lossy(value));
+    format!("{}({})", sql.table, sql.matching.iter().zip(&query.0).map(pair).collect::<Vec<_>>().join(", "))
 }
 
 /// Writes `record` with the answer in it to `out`, and tells whether it goes on.
@@ -65,6 +63,11 @@ pub fn apply(
         (Found::Nothing, OnMiss::Keep) if lookup.kind.is_a_test() => parsed.boolean(false),
         (Found::Nothing, OnMiss::Keep) => {}
         (Found::Nothing, OnMiss::Drop) => return Ok(false),
+        (Found::Nothing, OnMiss::Error) if query.0.is_empty() => {
+            return Err(
+                "nothing was found, since what the record would be looked up by is missing or null".into()
+            );
+        }
         (Found::Nothing, OnMiss::Error) => return Err(format!("nothing was found at `{}`", key())),
         (Found::Refused(why), _) => return Err(format!("`{}`: {why}", key())),
         (Found::TooLarge(bytes), _) => return too_large(*bytes),
@@ -74,6 +77,13 @@ pub fn apply(
             format!("the value at `{}` is not JSON: {error}; for plain text set `format: text`", key())
         })?,
         (Found::Member, _) => parsed.boolean(true),
+        (Found::Score(score), _) if score.is_finite() => parsed.number(&score.to_string()),
+        (Found::Score(score), _) => parsed.string(score.to_string().as_bytes()),
+        (Found::Members(members), _) => {
+            let list = parsed.begin_list();
+            members.iter().collect::<BTreeSet<_>>().into_iter().for_each(|member| parsed.string(member));
+            parsed.end(list);
+        }
         (Found::Hash(fields), _) => {
             let mut fields: Vec<_> = fields.iter().collect();
             fields.sort();
@@ -124,6 +134,7 @@ impl Cache {
             Found::Hash(fields) => {
                 Found::Hash(fields.iter().map(|(name, value)| (copy(name), copy(value))).collect())
             }
+            Found::Members(members) => Found::Members(members.iter().map(copy).collect()),
             other => other.clone(),
         };
         let size = found.bytes() + query.0.iter().map(|value| value.len()).sum::<usize>();

@@ -48,7 +48,7 @@ use crate::codec::Buffers;
 use crate::config::Plan;
 use crate::config::plan::{Kind, NodeId, UnknownTopic};
 use crate::model::checkpoint::{self, CLOCK_FIELD, Rest};
-use crate::model::counts::{Counts, Held};
+use crate::model::counts::{Counts, Dropped, Held};
 use crate::model::dead_letter::{DeadLetter, Extent};
 
 use crate::model::lookup::{Found, Query};
@@ -398,6 +398,13 @@ impl Engine {
         let (rest, offsets) = (self.rest(), self.last_cut.position()..self.input.position());
         self.last_cut.advance(&self.input, rest, &mut self.flow.batch.changes);
         self.flow.batch.take(offsets, rest)
+    }
+
+    /// Counts a record whose writes were left out after their commit.
+    pub fn left_out(&mut self, sink: Name, reason: Dropped) {
+        if let Some(id) = self.setup.plan.find(&sink) {
+            self.flow.stages[id].counts.drop(reason);
+        }
     }
 
     /// Takes note of an output that its target rejected. Unless the commit script has already stored

@@ -61,7 +61,7 @@ fn resume(
             if *has_stage_key && matches!(flow.stages[id].state, State::Keyed(_) | State::Window(_)) {
                 flow.run(setup, id, *from, record);
             } else {
-                flow.deliver(setup, 0, id, node_input, record);
+                flow.offer(setup, 0, id, node_input, record);
             }
         }
         (Resume::Timer { key, time }, Kind::Lua { .. }) if node.keying.is_some() => {

@@ -15,6 +15,13 @@ pub trait Script {
     fn call(&self, call: &Call, outcome: &mut Outcome) -> Result<(), RecordError>;
 }
 
+/// The scripts of one node.
+pub struct Scripts {
+    pub own: Option<Box<dyn Script>>,
+    /// Its `where`.
+    pub condition: Option<Box<dyn Script>>,
+}
+
 /// Why one record, timer or window failed.
 #[derive(Debug, PartialEq)]
 pub struct RecordError {
@@ -32,6 +39,8 @@ impl From<String> for RecordError {
 #[derive(Clone, Copy)]
 pub enum Function<'a> {
     Process(&'a Doc),
+    /// Calls `process`, and takes only whether its result is true.
+    Condition(&'a Doc),
     OnTimer(&'a [u8]),
     /// Merges the accumulators, adds the record, and gives the result as the state.
     Add(&'a [&'a [u8]], &'a Doc),
@@ -83,6 +92,8 @@ pub struct Outcome {
     /// The new state, if the script touched it; an empty document forgets it.
     pub state: Doc,
     pub state_touched: bool,
+    /// The result of a condition.
+    pub is_met: bool,
     /// Timers set, or with `None` cancelled, in the script's order.
     pub timers: Vec<(Key, Option<EventTime>)>,
     /// Windows that could not be finished.

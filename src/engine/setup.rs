@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::lookup::Cache;
-use super::script::Script;
+use super::script::{Script, Scripts};
 use crate::codec::Schemas;
 use crate::config::Plan;
 use crate::config::plan::{KafkaOutput, NodeId, Subject};
@@ -22,7 +22,7 @@ const MAX_SPARE_DOC_BYTES: usize = (1 << 20) / MAX_SPARE_DOCS;
 pub struct Setup {
     pub plan: Arc<Plan>,
     /// By node.
-    scripts: Vec<Option<Box<dyn Script>>>,
+    scripts: Vec<Scripts>,
     caches: Vec<RefCell<Cache>>,
     schemas: RefCell<Schemas>,
     subjects: Subjects,
@@ -35,7 +35,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(
         plan: Arc<Plan>,
-        scripts: Vec<Option<Box<dyn Script>>>,
+        scripts: Vec<Scripts>,
         subjects: Subjects,
         stopwatch: fn() -> u64,
     ) -> Rc<Self> {
@@ -53,7 +53,12 @@ impl Setup {
 
     #[inline]
     pub(super) fn script(&self, node: NodeId) -> Option<&dyn Script> {
-        self.scripts[node].as_deref()
+        self.scripts[node].own.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn condition(&self, node: NodeId) -> Option<&dyn Script> {
+        self.scripts[node].condition.as_deref()
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use hashbrown::hash_table::Entry as Slot;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::packed::{self, Packed};
+use super::split::split;
 use super::wire::{self, Put, Reader, Unreadable};
 use super::{Name, Origin};
 
@@ -69,6 +70,11 @@ impl<'a> Command<'a> {
         self.entry.author
     }
 
+    /// Whether what it has in the place of a key is a channel.
+    pub fn is_publishing(self) -> bool {
+        matches!(self.words().next(), Some(b"PUBLISH" | b"SPUBLISH"))
+    }
+
     /// A chained command is skipped if the one before it is rejected: `EXPIRE` after a failed `HSET`.
     pub fn is_chained(self) -> bool {
         self.entry.chained
@@ -97,6 +103,7 @@ impl<'a> Command<'a> {
     fn replaces_its_key(self) -> bool {
         let mut words = self.words();
         match (words.next().unwrap_or_default(), self.entry.count) {
+            _ if self.is_chained() => false,
             (b"SETEX", 4) => is_ttl(words.nth(1)),
             (b"DEL" | b"UNLINK", 2) | (b"SET", 3) => true,
             (b"SET", 5) => {
@@ -170,8 +177,7 @@ impl Commands {
     /// Keeps the commands begun since the last call, and drops the writes that they replace.
     pub fn keep(&mut self) -> Result<(), String> {
         if self.entries[self.kept..].iter().any(|entry| usize::from(entry.count) > MAX_ARGUMENTS) {
-            self.discard();
-            return Err(format!("one command would have more than {MAX_ARGUMENTS} arguments"));
+            self.split_long_commands().inspect_err(|_| self.discard())?;
         }
         for index in self.kept..self.entries.len() {
             self.live += 1;
@@ -190,11 +196,44 @@ impl Commands {
         Ok(())
     }
 
+    /// Writes the commands begun since the last `keep` again. The parts of a long one are a chain.
+    #[cold]
+    fn split_long_commands(&mut self) -> Result<(), String> {
+        let owned = |entry: &Entry| {
+            let words: Vec<_> = command(&self.bytes, entry).words().map(Vec::from).collect();
+            (entry.author, entry.chained, words)
+        };
+        let begun: Vec<_> = self.entries[self.kept..].iter().map(owned).collect();
+        self.discard();
+        for (author, chained, words) in begun {
+            if words.len() <= MAX_ARGUMENTS {
+                self.add(words.iter().map(Vec::as_slice), author, chained);
+                continue;
+            }
+            let parts = split(&words).ok_or_else(|| {
+                let name = String::from_utf8_lossy(&words[0]);
+                format!(
+                    "one command would have more than {MAX_ARGUMENTS} arguments, and {name} cannot be split"
+                )
+            })?;
+            for (index, part) in parts.enumerate() {
+                self.add(part.map(Vec::as_slice), author, chained || index > 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Begins a command, with all of its words.
+    pub fn add<'w>(&mut self, mut words: impl Iterator<Item = &'w [u8]>, author: Author, chained: bool) {
+        self.begin(words.next().unwrap_or_default(), author, chained);
+        words.for_each(|word| self.word(word));
+    }
+
     /// Notes a command as the last on its key, and gives the one before it there.
     fn follow(&mut self, index: usize) -> Option<usize> {
         let at = |index: usize| command(&self.bytes, &self.entries[index]);
         let new = at(index);
-        if new.words().next() == Some(b"PUBLISH") {
+        if new.is_publishing() {
             return None;
         }
         let key = new.key();
@@ -281,8 +320,7 @@ impl Commands {
             if !(2..=MAX_ARGUMENTS).contains(&words.len()) {
                 return Err(Unreadable::Damaged("a command has no key, or too many arguments"));
             }
-            commands.begin(words[0], author, chained);
-            words[1..].iter().for_each(|word| commands.word(word));
+            commands.add(words.into_iter(), author, chained);
             Ok(())
         })?;
         commands.kept = commands.entries.len();

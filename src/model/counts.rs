@@ -26,11 +26,17 @@ pub enum Dropped {
     Heartbeat,
     /// `on_truncate: warn`
     Truncate,
+    /// It did not meet a `where`.
+    Where,
+    /// `only_if_newer` held its write back.
+    Older,
+    /// `on_unavailable: drop`
+    Unavailable,
 }
 
 impl Dropped {
     /// In the order of the variants.
-    pub const REASONS: [&str; 10] = [
+    pub const REASONS: [&str; 13] = [
         "filtered",
         "tombstone",
         "skipped",
@@ -41,6 +47,9 @@ impl Dropped {
         "before_reset",
         "heartbeat",
         "truncate",
+        "where",
+        "older",
+        "unavailable",
     ];
 }
 

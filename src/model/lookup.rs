@@ -11,7 +11,7 @@ pub const BYTES_PER_BATCH: usize = 4 << 20;
 pub const SEVERAL_ROWS: &str = "several rows match; add columns to `match` until it finds one";
 
 /// What a lookup's templates gave for one record. For Redis, that is a key and maybe a field or member.
-/// For SQL, it is the value of each column of `match`, or nothing at all if one of them is null.
+/// For SQL, it is the value of each column of `match`. It is empty where the record has nothing to look up.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query(pub SmallVec<[Key; 2]>);
 
@@ -42,6 +42,8 @@ pub enum Found {
     Text(Bytes),
     Hash(Vec<(Bytes, Bytes)>),
     Member,
+    Members(Vec<Bytes>),
+    Score(f64),
     /// The key is at fault, as with `WRONGTYPE`.
     Refused(String),
     /// The answer has this many bytes, which is over the limit, so it was not fetched.
@@ -54,8 +56,9 @@ impl Found {
         match self {
             Self::Text(text) => text.len(),
             Self::Hash(fields) => fields.iter().map(|(name, value)| 64 + name.len() + value.len()).sum(),
+            Self::Members(members) => members.iter().map(|member| 32 + member.len()).sum(),
             Self::TooLarge(bytes) => *bytes,
-            Self::Nothing | Self::Member | Self::Refused(_) => 0,
+            Self::Nothing | Self::Member | Self::Score(_) | Self::Refused(_) => 0,
         }
     }
 }

@@ -47,11 +47,13 @@ pub struct Delivered {
     pub rejections: Rejections,
     /// Whether the target no longer knows the commit's epoch. See [`OUTDATED`].
     pub is_outdated: bool,
+    /// Whether it was given up, as `on_unavailable: drop` allows.
+    pub is_dropped: bool,
 }
 
 impl From<Rejections> for Delivered {
     fn from(rejections: Rejections) -> Self {
-        Self { rejections, is_outdated: false }
+        Self { rejections, ..Self::default() }
     }
 }
 

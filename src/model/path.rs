@@ -105,6 +105,13 @@ impl Path {
         if let Some(Step::Field(name)) = self.steps.first() { Some(name) } else { None }
     }
 
+    /// The fields that it goes through, unless it is the whole record or takes an item of a list.
+    pub fn names(&self) -> Option<Vec<&str>> {
+        let names =
+            self.steps.iter().map(|step| if let Step::Field(name) = step { Some(&**name) } else { None });
+        names.collect::<Option<_>>().filter(|_| !self.steps.is_empty())
+    }
+
     /// The path's steps joined by dots, whichever way they were written.
     pub fn dotted(&self) -> String {
         let name = |step: &Step| match step {

@@ -42,6 +42,47 @@ pub fn millis(duration: Duration) -> i64 {
     duration.as_millis() as i64
 }
 
+/// For a number of unknown unit since 1970: what to multiply and divide it by to get ms, and the unit's name.
+/// Each unit is read from 1973 to the year 5138.
+#[inline]
+pub fn guess_unit(number: i64) -> (i64, i64, &'static str) {
+    match number {
+        ..100_000_000_000 => (1_000, 1, "seconds"),
+        100_000_000_000..100_000_000_000_000 => (1, 1, "milliseconds"),
+        100_000_000_000_000..100_000_000_000_000_000 => (1, 1_000, "microseconds"),
+        _ => (1, 1_000_000, "nanoseconds"),
+    }
+}
+
+/// Reads a number of unknown unit since 1970, to the microsecond.
+pub fn of_number(text: &str) -> Option<Timestamp> {
+    let micros = match text.parse::<i64>() {
+        Ok(whole) => {
+            let (times, per, _) = guess_unit(whole);
+            (i128::from(whole) * i128::from(times) * 1_000 / i128::from(per)).try_into().ok()?
+        }
+        Err(_) => {
+            let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
+            let (times, per, _) = guess_unit(number as i64);
+            (number * (times * 1_000) as f64 / per as f64).round() as i64
+        }
+    };
+    Timestamp::from_microsecond(micros).ok()
+}
+
+/// Writes a time by a `strftime` pattern, or else in RFC 3339. With no zone it is in UTC.
+pub fn format(ms: i64, pattern: Option<&str>, zone: Option<TimeZone>) -> Result<String, String> {
+    let time = Timestamp::from_millisecond(ms).map_err(|error| error.to_string())?;
+    match (pattern, zone) {
+        (None, None) => Ok(time.to_string()),
+        (None, Some(zone)) => Ok(time.display_with_offset(zone.to_offset(time)).to_string()),
+        (Some(pattern), zone) => {
+            strtime::format(pattern, &time.to_zoned_datetime(zone.unwrap_or(TimeZone::UTC)))
+                .map_err(|error| error.to_string())
+        }
+    }
+}
+
 /// Reads an RFC 3339 time. One without an offset needs `zone`.
 pub fn parse(text: &str, zone: Option<&TimeZone>) -> Result<i64, String> {
     if let Ok(time) = text.parse::<Timestamp>() {

@@ -1,9 +1,10 @@
 //! Answers a task's needs from what a test gives.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::stored::{Stored, rendered};
 use crate::config::Plan;
 use crate::config::plan::{Kind, LookupPlan, Read, SqlLookup};
 use crate::config::spec::scalars::Json;
@@ -20,17 +21,19 @@ pub struct Given {
     pub sql: BTreeMap<String, Vec<Json>>,
 }
 
-/// `written` has the keys that the run has written and not deleted.
-pub fn answer(plan: &Plan, Given { redis, sql }: &Given, written: &BTreeSet<Bytes>, need: Need) -> Answer {
+pub fn answer(plan: &Plan, Given { redis, sql }: &Given, stored: Option<&Stored>, need: Need) -> Answer {
     match need {
         Need::Schema(Schema::STAND_IN_ID) => Answer::Schema(Schema::STAND_IN_ID, Ok(Schema::StandIn.into())),
         Need::Schema(id) => {
             Answer::Schema(id, Err("there is no registry to ask; give the record as JSON".into()))
         }
         Need::Keys(scan) => {
-            let given = redis.keys().map(|key| Bytes::from(key.clone()));
-            let known: BTreeSet<_> = given.chain(written.iter().cloned()).collect();
-            let keys = known.into_iter().filter(|key| matches(&scan.pattern, key)).collect();
+            let keys = stored
+                .into_iter()
+                .flat_map(Stored::keys)
+                .filter(|key| matches(&scan.pattern, key))
+                .cloned()
+                .collect();
             Answer::Keys(KeyPage { keys, next: None })
         }
         Need::Lookup(node, queries) => {
@@ -53,13 +56,6 @@ fn matches(pattern: &[u8], key: &[u8]) -> bool {
         [b'*', rest @ ..] => (0..=key.len()).any(|skipped| matches(rest, &key[skipped..])),
         [b'\\', byte, rest @ ..] | [byte, rest @ ..] => key.first() == Some(byte) && matches(rest, &key[1..]),
     }
-}
-
-pub fn rendered(value: Value) -> Vec<u8> {
-    let mut out = Vec::new();
-    // What a config or a JSON text holds is UTF-8, which is all that rendering asks.
-    let _ = value.render(&mut out);
-    out
 }
 
 /// Values are compared as text. A column that a given row lacks is null.
@@ -92,7 +88,7 @@ fn find_row(sql: &BTreeMap<String, Vec<Json>>, lookup: &SqlLookup, query: &Query
     Found::Text(Bytes::copy_from_slice(chosen.text()))
 }
 
-/// In a test's `redis:`, a map is a hash, a list a set, and anything else a string.
+/// In a test's `redis:`, a map is a hash or a sorted set, a list a set, and anything else a string.
 fn find_in_redis(redis: &BTreeMap<String, Json>, read: Read, query: &Query) -> Found {
     let Some(value) = redis.get(&*String::from_utf8_lossy(query.key())).map(|json| json.0.root()) else {
         return Found::Nothing;
@@ -109,7 +105,13 @@ fn find_in_redis(redis: &BTreeMap<String, Json>, read: Read, query: &Query) -> F
         (Read::Sismember, json::Kind::List) if value.items().any(|member| *text(member) == *argument) => {
             Found::Member
         }
-        (Read::Sismember, json::Kind::List) | (_, json::Kind::Null) => Found::Nothing,
+        (Read::Smembers, json::Kind::List) if value.items().next().is_some() => {
+            Found::Members(value.items().map(text).collect())
+        }
+        (Read::Zscore, json::Kind::Map) => {
+            value.get(&argument).and_then(Value::number).map_or(Found::Nothing, Found::Score)
+        }
+        (Read::Sismember | Read::Smembers, json::Kind::List) | (_, json::Kind::Null) => Found::Nothing,
         (Read::Get, kind) if !matches!(kind, json::Kind::Map | json::Kind::List) => Found::Text(text(value)),
         _ => Found::Refused("WRONGTYPE Operation against a key holding the wrong kind of value".into()),
     }

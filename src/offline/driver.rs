@@ -1,12 +1,11 @@
 //! Stands in for Kafka and Redis: runs every task of a pipeline, one step at a time.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::answers::{self, Given, rendered};
+use super::answers::{self, Given};
+use super::stored::{Stored, rendered};
 use crate::config::plan::SinkPlan;
 use crate::config::spec::{Clock, OnTruncate};
 use crate::engine::{Engine, Firing, Partitions, Setup};
@@ -94,8 +93,8 @@ pub type OnCommit<'a> = Box<dyn FnMut(TaskId, &Progress, WallTime) -> Option<Eng
 pub struct Driver<'a> {
     setup: Rc<Setup>,
     given: &'a Given,
-    /// The keys that have been written and not deleted. They are kept only where a truncate may ask for them.
-    written: Option<BTreeSet<Bytes>>,
+    /// It is kept only where a truncate or an `only_if_newer` may ask for it.
+    stored: Option<Stored>,
     /// Each after all that feed it.
     tasks: Vec<(Task, Log)>,
     pub now: WallTime,
@@ -127,6 +126,8 @@ impl<'a> Driver<'a> {
         let mut tasks = Vec::new();
         let deletes =
             setup.plan.spec.sources.iter().any(|source| source.on_truncate == Some(OnTruncate::Delete));
+        let compares =
+            setup.plan.nodes.iter().any(|node| node.sink().and_then(SinkPlan::version_field).is_some());
         for (topic, _) in setup.plan.entries(partitions) {
             for id in TaskId::all(topic, partitions.get(&topic).map_or(0, |count| *count as usize)) {
                 let engine =
@@ -138,7 +139,7 @@ impl<'a> Driver<'a> {
             tasks,
             setup,
             given,
-            written: deletes.then(BTreeSet::new),
+            stored: (deletes || compares).then(|| Stored::new(&given.redis)),
             now,
             idle_at: now,
             effects: Vec::new(),
@@ -233,9 +234,7 @@ impl<'a> Driver<'a> {
                 }
                 Action::Deliver(_) | Action::Check(_) => Input::Written(Ok(Delivery::default())),
                 Action::Ask(need) => {
-                    let none = BTreeSet::new();
-                    let written = self.written.as_ref().unwrap_or(&none);
-                    Input::Answered(answers::answer(&self.setup.plan, self.given, written, need))
+                    Input::Answered(answers::answer(&self.setup.plan, self.given, self.stored.as_ref(), need))
                 }
                 Action::ReadLetters { until, .. } => Input::Letters { until, page: Vec::new() },
                 Action::FindSlowest => Input::Slowest(None),
@@ -295,15 +294,15 @@ impl<'a> Driver<'a> {
             effects.dead.into_iter().map(|(order, letter)| (order, Effect::Dead(letter))).collect();
         for part in effects.parts {
             match part.writes {
-                Writes::Redis(commands) => shown.extend(commands.before_coalescing().map(|command| {
-                    match (&mut self.written, command.words().next()) {
-                        (Some(written), Some(b"DEL")) => drop(written.remove(command.key())),
-                        (Some(written), _) => drop(written.insert(Bytes::copy_from_slice(command.key()))),
-                        (None, _) => {}
+                Writes::Redis(commands) => {
+                    for command in commands.before_coalescing() {
+                        if self.stored.as_mut().is_none_or(|stored| stored.apply(command)) {
+                            let (author, words) =
+                                (command.author(), command.words().map(Vec::from).collect());
+                            shown.push((author.order, Effect::Command { sink: author.sink, words }));
+                        }
                     }
-                    let (author, words) = (command.author(), command.words().map(Vec::from).collect());
-                    (author.order, Effect::Command { sink: author.sink, words })
-                })),
+                }
                 Writes::Kafka(messages) => {
                     shown.extend(
                         messages

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bigdecimal::BigDecimal;
 
-use super::answers::rendered;
 use super::driver::Effect;
+use super::stored::rendered;
 use crate::model::json::{Doc, Kind, Value};
 
 /// The same value gives the same text: keys are sorted, and numbers have one spelling.

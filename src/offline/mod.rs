@@ -5,6 +5,7 @@ mod driver;
 mod expect;
 pub mod preview;
 mod sample;
+mod stored;
 mod test;
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Turns a record that is given by hand into the bytes that its topic would hold.
 
-use super::answers::rendered;
+use super::stored::rendered;
 use crate::config::plan::{Decoding, Encoding};
 use crate::config::spec::Framing;
 use crate::model::json::{Kind, Value};

@@ -23,11 +23,14 @@ local function check_permissions(list)
   while at < size do
     local count, name = list[at], list[at + 1]
     if count < 0 then count = -count end
-    if on_any_key[name] == nil then
+    if name == GUARD then
+      local read = { list[at + 3], list[at + 2], list[at + 3] == "HGET" and list[at + 5] or nil }
+      if is_denied(unpack(read)) then return denial(unpack(read)) end
+    elseif on_any_key[name] == nil then
       local is_valid, is_allowed = pcall(redis.acl_check_cmd, name, "", unpack(list, at + 3, at + count))
       on_any_key[name] = is_valid and is_allowed or false
     end
-    if not on_any_key[name] and is_denied(unpack(list, at + 1, at + count)) then
+    if on_any_key[name] == false and is_denied(unpack(list, at + 1, at + count)) then
       return denial(unpack(list, at + 1, at + count))
     end
     at = at + count + 1
@@ -52,10 +55,16 @@ local function apply(list, first, rejected, is_slot_moving)
     local count = list[at]
     if count < 0 then count = -count else failed = false end
     if number >= first and not failed then
-      local reply = try(unpack(list, at + 1, at + count))
+      local reply
+      if list[at + 1] == GUARD then
+        reply = guard(unpack(list, at + 2, at + count))
+      else
+        reply = try(unpack(list, at + 1, at + count))
+      end
       if type(reply) == "table" and reply.err then
         local problem = reply.err
-        if is_slot_moving and not problem:find("^WRONGTYPE") and is_slot_moving() then return number end
+        local is_certain = problem == HELD_BACK or problem:find("^WRONGTYPE")
+        if is_slot_moving and not is_certain and is_slot_moving() then return number end
         failed = true
         rejected[#rejected + 1] = number
         rejected[#rejected + 1] = problem

@@ -50,7 +50,7 @@ local function add_dead_letters(rejected)
     local chain = { words() }
     while commands[at] and commands[at] < 0 do chain[#chain + 1] = words() end
     local sink, topic, partition, keeps = unpack(authors, 4 * author + 1, 4 * author + 4)
-    if keeps == "1" then
+    if keeps == "1" and rejected[index + 1] ~= HELD_BACK then
       try("XADD", stream, "*", "v", ARGV[14], "stage", sink, "error", rejected[index + 1], "topic", topic,
         "partition", partition, "offset", string.format("%.0f", origin), "task", ARGV[13], "kind", "command",
         "payload", cjson.encode(chain), "resume", "")

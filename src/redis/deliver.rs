@@ -17,8 +17,14 @@ use crate::model::writes::Rejections;
 use crate::model::{Name, TaskId};
 use crate::status::{Limit, Trouble, Wait};
 
-static DELIVER: LazyLock<Script> =
-    LazyLock::new(|| Script::new(concat!("#!lua\n", include_str!("apply.lua"), include_str!("deliver.lua"))));
+static DELIVER: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        "#!lua\n",
+        include_str!("newer.lua"),
+        include_str!("apply.lua"),
+        include_str!("deliver.lua")
+    ))
+});
 
 /// Reads a script's reply. `place` turns a command's number in the script into its place in the batch.
 pub fn rejections(reply: &Reply, place: impl Fn(usize) -> usize) -> Rejections {
@@ -114,7 +120,7 @@ impl Redis {
             let (mut packed, mut keys) = (Packed::default(), Vec::new());
             for command in places.iter().map(|place| commands[*place]) {
                 command.pack(&mut packed);
-                if slot.is_some() && command.words().next() != Some(b"PUBLISH") {
+                if slot.is_some() && !command.is_publishing() {
                     keys.push(command.key());
                 }
             }

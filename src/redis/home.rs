@@ -23,6 +23,7 @@ static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(concat!("#!lua\n",
 static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(
         "#!lua\n",
+        include_str!("newer.lua"),
         include_str!("apply.lua"),
         include_str!("expiring.lua"),
         include_str!("commit.lua")

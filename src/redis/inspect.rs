@@ -12,6 +12,9 @@ use crate::model::finding::{Finding, Severity};
 use crate::model::units::show_duration;
 use crate::status::{Limit, Trouble, Wait};
 
+static CHECK: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!("#!lua flags=no-writes\n", include_str!("permitted.lua"))));
+
 pub const IS_A_CLUSTER_NODE: &str = "this server is a Cluster node; use redis-cluster:// in the URL";
 
 impl Redis {
@@ -121,6 +124,11 @@ impl Redis {
         [version, eviction, idle]
     }
 
+    pub async fn knows_command(&self, wait: &Wait, limit: Limit, name: &str) -> Result<bool, Trouble> {
+        let check = Request::script(&CHECK, Vec::new()).arg(name.to_owned()).arg("key");
+        Ok(self.attempt(wait, limit, &check).await?.text() != "unknown")
+    }
+
     /// Which of these commands, each a name and a key, the server does not know, or would not let this user run. They are only
     /// checked, never run.
     pub async fn refused_commands(
@@ -129,8 +137,6 @@ impl Redis {
         limit: Limit,
         commands: &[Vec<String>],
     ) -> Result<Vec<String>, Trouble> {
-        static CHECK: LazyLock<Script> =
-            LazyLock::new(|| Script::new(concat!("#!lua flags=no-writes\n", include_str!("permitted.lua"))));
         let mut refused = Vec::new();
         for words in commands {
             match self

@@ -62,7 +62,7 @@ impl Redis {
             return None;
         }
         match self.call(wait, limit, Request::new("MGET").args(keys)).await {
-            Reply::List(values) => Some(values.into_iter().map(found).collect()),
+            Reply::List(values) => Some(values.into_iter().map(|reply| found(read, reply)).collect()),
             _ => None,
         }
     }
@@ -101,11 +101,11 @@ impl Redis {
         let request = |query: &&Query| match read {
             Read::Get => Some(with_query(Request::new("STRLEN"), query)),
             Read::Hget => Some(with_query(Request::new("HSTRLEN"), query)),
-            Read::Hgetall if self.hangs_up.load(Relaxed) => None,
-            Read::Hgetall => {
+            Read::Hgetall | Read::Smembers if self.hangs_up.load(Relaxed) => None,
+            Read::Hgetall | Read::Smembers => {
                 Some(with_query(Request::new("MEMORY").arg("USAGE"), query).args(["SAMPLES", "0"]))
             }
-            Read::Sismember => None,
+            Read::Sismember | Read::Zscore => None,
         };
         let requests: Vec<_> = queries.iter().map(request).collect::<Option<_>>()?;
         let Some(replies) = self.measure(wait, limit, &requests).await else {
@@ -139,10 +139,11 @@ impl Redis {
 
     async fn look_up_each(&self, wait: &Wait, limit: Limit, read: Read, queries: &[&Query]) -> Vec<Found> {
         let request = |query: &Query| with_query(Request::new(read.command()), query);
-        // In RESP2 a small hash is such a list too, so it is read by a scan of one page.
-        let scans = read == Read::Hgetall && !self.dialer.speaks_resp3;
+        // In RESP2 a small hash or set is such a list too, so it is read by a scan of one page.
+        let scans = matches!(read, Read::Hgetall | Read::Smembers) && !self.dialer.speaks_resp3;
+        let name = if read == Read::Smembers { "SSCAN" } else { "HSCAN" };
         let scan = |query: &Query| {
-            Request::new("HSCAN").key(bytes(query.key())).args(["0", "COUNT", "100000000"]).may_fail()
+            Request::new(name).key(bytes(query.key())).args(["0", "COUNT", "100000000"]).may_fail()
         };
         let requests: Vec<_> =
             queries.iter().map(|query| if scans { scan(query) } else { request(query) }).collect();
@@ -154,7 +155,7 @@ impl Redis {
                 .find(|reply| matches!(reply, Reply::Error(error) if !error.starts_with("WRONGTYPE")))
             {
                 Some(Reply::Error(error)) => wait.retry(Trouble::new(self.what.clone(), error.clone())).await,
-                _ => return replies.into_iter().map(found).collect(),
+                _ => return replies.into_iter().map(|reply| found(read, reply)).collect(),
             }
         }
     }
@@ -169,18 +170,24 @@ fn bytes(key: &[u8]) -> Bytes {
     Bytes::copy_from_slice(key)
 }
 
-fn found(reply: Reply) -> Found {
+fn found(read: Read, reply: Reply) -> Found {
     match reply {
+        Reply::Text(text) if read == Read::Zscore => {
+            Found::Score(String::from_utf8_lossy(&text).parse().unwrap_or(f64::NAN))
+        }
         Reply::Text(text) => Found::Text(text),
         Reply::Integer(1) => Found::Member,
         Reply::Error(error) => Found::Refused(error),
         Reply::List(mut scanned) if matches!(scanned[..], [_, Reply::List(_)]) => {
-            found(scanned.swap_remove(1))
+            found(read, scanned.swap_remove(1))
         }
         Reply::List(items) if !items.is_empty() => {
             let mut texts = items
                 .into_iter()
                 .map(|item| if let Reply::Text(text) = item { text } else { Default::default() });
+            if read == Read::Smembers {
+                return Found::Members(texts.collect());
+            }
             Found::Hash(std::iter::from_fn(|| texts.next().zip(texts.next())).collect())
         }
         _ => Found::Nothing,

@@ -99,6 +99,8 @@ impl From<Frame> for Reply {
             Frame::Number { data, .. } => Self::Integer(data),
             Frame::Boolean { data, .. } => Self::Integer(data.into()),
             Frame::Array { data, .. } => Self::List(data.into_iter().map(Self::from).collect()),
+            Frame::Set { data, .. } => Self::List(data.into_iter().map(Self::from).collect()),
+            Frame::Double { data, .. } => Self::Text(data.to_string().into()),
             Frame::Map { data, .. } => {
                 Self::List(data.into_iter().flat_map(|(key, value)| [key.into(), value.into()]).collect())
             }

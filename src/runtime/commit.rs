@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::connections::{Connections, Produce};
+use super::connections::{Connections, Produce, best_effort_server};
 use super::limits::{home_limit, limit_of};
 use crate::config::Plan;
 use crate::config::spec::OnError;
@@ -73,7 +73,10 @@ impl<P: Produce> Committer<'_, P> {
         let (wait, limit) = match direct.first() {
             Some(part) => self.wait_for(part.writes.authors()),
             None => self.wait_for(
-                parts.iter().find_map(|part| part.writes.authors().next()).or(first_letter).into_iter(),
+                (parts.iter().filter(|part| best_effort_server(self.plan, part).is_none()))
+                    .find_map(|part| part.writes.authors().next())
+                    .or(first_letter)
+                    .into_iter(),
             ),
         };
         let max_letters = Some(self.plan.spec.dead_letters.max_entries.0).filter(|_| !may_overfill);
@@ -128,8 +131,10 @@ impl<P: Produce> Committer<'_, P> {
         delivery.had_outbox = !outbox.is_empty();
         for (part, delivered) in outbox.parts.iter().zip(answers) {
             delivery.is_outdated |= delivered.is_outdated;
+            if delivered.is_dropped {
+                delivery.add_dropped(&part.writes);
             // These carry no sink's writes, and cannot be rejected.
-            if !matches!(part.writes, Writes::Letters(_) | Writes::Rekey(_)) {
+            } else if !matches!(part.writes, Writes::Letters(_) | Writes::Rekey(_)) {
                 delivery.add(from.0, &part.writes, delivered.rejections, false);
             }
         }

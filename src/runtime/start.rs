@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::connections::{Connections, SqlCheck};
 use super::fatal::Fatal;
-use super::limits::home_limit;
+use super::limits::{home_limit, limit_of};
 use super::topics::{Topics, check_truncates, partition_count, show_unmatched, tasks_of};
 use crate::config::Plan;
-use crate::config::plan::{Node, SinkPlan};
+use crate::config::plan::{Node, Server, SinkPlan, Write};
+use crate::config::spec::Ttl;
 use crate::engine::Subjects;
 use crate::kafka::{Kafka, Topic};
 use crate::model::Name;
@@ -47,6 +48,14 @@ impl Steps<'_> {
 
     pub async fn connect_to_redis(self, connections: &Connections) -> Result<(), Fatal> {
         for redis in &connections.redis {
+            if self
+                .goes_on_without(connections, Server::Redis(redis.name), async |wait| {
+                    redis.inspect(wait).await
+                })
+                .await
+            {
+                continue;
+            }
             let inspect = async |wait: &Wait| unless_refused(wait, || redis.inspect(wait)).await;
             for finding in self.run(&format!("connecting to redis {}", redis.name), inspect).await? {
                 let text = format!("{}: {}", finding.about, finding.text);
@@ -60,9 +69,55 @@ impl Steps<'_> {
         Ok(())
     }
 
+    /// Tries a server that only best-effort sinks use, and tells whether it is away. Their writes are then dropped.
+    async fn goes_on_without<T>(
+        self,
+        connections: &Connections,
+        server: Server,
+        attempt: impl AsyncFnOnce(&Wait) -> Result<T, Trouble>,
+    ) -> bool {
+        if !self.plan.can_do_without(server) {
+            return false;
+        }
+        let Err(trouble) = attempt(&self.status.wait_in_background(STARTING)).await else { return false };
+        if !trouble.is_refusal {
+            connections.begin_dropping(self.plan, server, &trouble);
+        }
+        !trouble.is_refusal
+    }
+
+    /// Refuses a `field_ttl` that its server would reject for every record.
+    pub async fn check_field_expiry(self, connections: &Connections) -> Result<(), Fatal> {
+        for node in &self.plan.nodes {
+            let Some(SinkPlan::Redis { connection, write: Write::Hset(hset) }) = node.sink() else {
+                continue;
+            };
+            let redis = connections.redis.iter().find(|redis| redis.name == *connection);
+            let Some(redis) = redis.filter(|_| !matches!(hset.field_ttl, Ttl::Never)) else { continue };
+            // A server that cannot say, such as a proxy, is given the benefit of the doubt.
+            let wait = self.status.wait_in_background(STARTING);
+            if redis.knows_command(&wait, limit_of(node), "HEXPIRE").await.is_ok_and(|knows| !knows) {
+                return Err(Fatal::person(format!(
+                    "sink {} has `field_ttl`, and redis {connection} cannot expire a hash's fields; that takes Redis 7.4 or \
+                     Valkey 9. Upgrade it, or use `ttl`, which is for the whole key",
+                    node.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Also creates the table of markers, where one is needed.
     pub async fn check_sql(self, connections: &Connections) -> Result<(), Fatal> {
         for sql in &connections.sql {
+            if self
+                .goes_on_without(connections, Server::Sql(sql.name), async |wait| {
+                    sql.version(wait, home_limit(self.plan)).await
+                })
+                .await
+            {
+                continue;
+            }
             let connect =
                 async |wait: &Wait| unless_refused(wait, || sql.version(wait, home_limit(self.plan))).await;
             self.run(&format!("connecting to sql {}", sql.name), connect).await?;

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use mlua::{BorrowedBytes, Error, Lua, Table};
-use openssl::hash::{MessageDigest, hash};
 use parking_lot::Mutex;
 
 use super::vm_config::VmConfig;
+use crate::model::digest::Digest;
 use crate::model::{time, units};
 
 static REQUIRED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -51,16 +49,8 @@ pub fn host(lua: &Lua, config: &VmConfig) -> mlua::Result<Table> {
     };
     host.set("log", lua.create_function(log)?)?;
 
-    for (name, digest) in
-        [("md5", MessageDigest::md5()), ("sha1", MessageDigest::sha1()), ("sha256", MessageDigest::sha256())]
-    {
-        let hex = move |_: &Lua, bytes: BorrowedBytes| {
-            Ok(hash(digest, &bytes)
-                .map_err(Error::runtime)?
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>())
-        };
+    for (name, digest) in Digest::ALL {
+        let hex = move |_: &Lua, bytes: BorrowedBytes| digest.hex(&bytes).map_err(Error::runtime);
         host.set(name, lua.create_function(hex)?)?;
     }
     host.set("crc32", lua.create_function(|_, bytes: BorrowedBytes| Ok(crc32fast::hash(&bytes)))?)?;
@@ -82,15 +72,7 @@ pub fn host(lua: &Lua, config: &VmConfig) -> mlua::Result<Table> {
     };
     host.set("time_parse", lua.create_function(parse)?)?;
     let format = move |_: &Lua, (ms, pattern, name): (i64, Option<String>, Option<String>)| {
-        let (time, zone) = (Timestamp::from_millisecond(ms).map_err(Error::runtime)?, zone(name)?);
-        match (pattern, zone) {
-            (None, None) => Ok(time.to_string()),
-            (None, Some(zone)) => Ok(time.display_with_offset(zone.to_offset(time)).to_string()),
-            (Some(pattern), zone) => {
-                jiff::fmt::strtime::format(pattern, &time.to_zoned_datetime(zone.unwrap_or(TimeZone::UTC)))
-                    .map_err(Error::runtime)
-            }
-        }
+        time::format(ms, pattern.as_deref(), zone(name)?).map_err(Error::runtime)
     };
     host.set("time_format", lua.create_function(format)?)?;
     let duration =

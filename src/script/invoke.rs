@@ -26,6 +26,14 @@ pub unsafe extern "C-unwind" fn run(lua: *mut lua_State) -> c_int {
                 push_record(lua, doc);
                 call_with_context(lua, "process");
             }
+            Function::Condition(doc) => {
+                lua_getglobal(lua, c"process".as_ptr());
+                push_record(lua, doc);
+                lua_rawgeti(lua, LUA_REGISTRYINDEX, shared(lua).slots.context);
+                lua_call(lua, 2, 1);
+                // `etl.null` is true to Lua, yet `where: event.email` cannot mean to pass a null.
+                current(lua).1.is_met = lua_toboolean(lua, 1) != 0 && lua_type(lua, 1) != LUA_TLIGHTUSERDATA;
+            }
             Function::OnTimer(name) => {
                 if lua_getglobal(lua, c"on_timer".as_ptr()) != LUA_TFUNCTION {
                     raise(lua, "a timer is due, but the script has no function on_timer(name, ctx)".into());

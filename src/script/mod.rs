@@ -30,7 +30,7 @@ pub use pulse::{Busy, Pulse, PulseWatcher, Running};
 
 use crate::config::ScriptFault;
 use crate::config::plan::{self, Plan};
-use crate::engine::script::{Call, Outcome, RecordError, Script};
+use crate::engine::script::{Call, Outcome, RecordError, Script, Scripts};
 use crate::model::Name;
 use crate::model::table::Tables;
 use failure::Failure;
@@ -39,6 +39,9 @@ use vm_config::VmConfig;
 
 /// A script's top level that takes longer than this is left for the start to judge.
 const CHECK_LIMIT: Duration = Duration::from_secs(1);
+
+/// The limit on one `where`. A sink's or a lookup's `timeout` is for its server.
+const CONDITION_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("stage {stage} could not start: {message}")]
@@ -70,13 +73,9 @@ pub fn check(script: &plan::Script) -> Result<(), ScriptFault> {
 pub const STACK: usize = 16 << 20;
 
 /// Makes the VMs of a plan's scripts, by node, and runs each `init`.
-pub fn start(
-    plan: &Plan,
-    tables: &Tables,
-    pulse: &Arc<Pulse>,
-) -> Result<Vec<Option<Box<dyn Script>>>, StartError> {
+pub fn start(plan: &Plan, tables: &Tables, pulse: &Arc<Pulse>) -> Result<Vec<Scripts>, StartError> {
     let startup = plan.spec.runtime.startup_timeout.0;
-    let start = |node: &plan::Node, script: &plan::Script| {
+    let start = |node: &plan::Node, script: &plan::Script, timeout| {
         let config = VmConfig {
             script: script.clone(),
             stage: node.name,
@@ -87,10 +86,19 @@ pub fn start(
             StartError { stage: node.name, message, timed_out }
         })?;
         let digest = crc32fast::hash(script.code.trim_start().as_bytes());
-        Ok(Box::new(Sandbox { config, vm: Some(vm).into(), timeout: node.timeout, startup, digest })
-            as Box<dyn Script>)
+        Ok(Box::new(Sandbox { config, vm: Some(vm).into(), timeout, startup, digest }) as Box<dyn Script>)
     };
-    plan.nodes.iter().map(|node| node.script().map(|script| start(node, script)).transpose()).collect()
+    let of_node = |node: &plan::Node| {
+        Ok(Scripts {
+            own: node.script().map(|script| start(node, script, node.timeout)).transpose()?,
+            condition: node
+                .condition
+                .as_ref()
+                .map(|script| start(node, script, CONDITION_LIMIT))
+                .transpose()?,
+        })
+    };
+    plan.nodes.iter().map(of_node).collect()
 }
 
 fn start_watched(config: &VmConfig, limit: Duration) -> Result<Vm, Failure> {

@@ -177,7 +177,7 @@ impl Vm {
     pub fn call(&mut self, call: &Call, outcome: &mut Outcome, limit: Duration) -> Result<(), Failure> {
         let own = self.shared.0.as_ptr();
         let function = match call.function {
-            Function::Process(_) => c"process",
+            Function::Process(_) | Function::Condition(_) => c"process",
             Function::OnTimer(_) => c"on_timer",
             Function::Add(..) => c"add",
             Function::Finish(_) => c"finish",

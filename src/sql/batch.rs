@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
-use super::table::Table;
-use super::values::{Cell, cell};
+use super::table::{ColumnKind, Table};
+use super::values::{Cell, cell, round_key};
 use crate::config::spec::Dialect;
 use crate::model::json::Doc;
 use crate::model::row_writes::{Destination, RowWrite, RowWrites};
@@ -23,15 +23,17 @@ pub struct Target {
 impl Target {
     pub fn new(destination: &Destination, table: Arc<Table>) -> Result<Self, String> {
         let name = &table.name;
-        if let Some(engine) = &table.unsafe_engine {
-            return Err(format!("the table {name} uses {engine}, which has no transactions; make it InnoDB"));
+        table.check_transactions()?;
+        if table.is_view && destination.is_upsert() {
+            return Err(format!("{name} is a view, which has no key; write to its table"));
         }
         table.writable_places(&destination.columns)?;
         let (key, add) = (table.writable_places(&destination.key)?, table.writable_places(&destination.add)?);
         if destination.is_upsert() && !table.unique_keys.iter().any(|index| table.is_unique_key(index, &key))
         {
             return Err(format!(
-                "the table {name} has no primary key or unique index on exactly ({}); create one, or correct `key`",
+                "the table {name} has no primary key or unique index on exactly ({}) that is neither partial nor deferrable; \
+                 create one, or correct `key`",
                 destination.key.join(", ")
             ));
         }
@@ -60,6 +62,12 @@ pub struct Statement<'a> {
     pub rows: Vec<&'a [Cell]>,
 }
 
+impl Statement<'_> {
+    pub fn table(&self) -> &Table {
+        &self.shape.target.table
+    }
+}
+
 pub struct Row {
     /// Among the commit's rows.
     pub place: usize,
@@ -67,7 +75,7 @@ pub struct Row {
     /// The first destination that has this row's table.
     table: usize,
     cells: Vec<Cell>,
-    /// The same for all rows that the table may take for one, as it does `a` and `A ` under many collations.
+    /// In lower case and trimmed, since many collations take `a` and `A ` for one key.
     key: Option<String>,
 }
 
@@ -114,27 +122,54 @@ impl Batch {
         Self { rejections, ..batch }
     }
 
-    /// Writes to one key stay in their order. Apart from that, rows are sorted by key, so that tasks take
-    /// their locks in one order.
-    pub fn statements<'a>(&'a self, rows: &'a [Row], dialect: Dialect) -> Vec<Statement<'a>> {
-        let mut last_on_key = HashMap::with_capacity(rows.len());
-        let mut round_of = |row: &'a Row| {
-            let Some(key) = &row.key else { return 0 };
-            let last = last_on_key.entry((row.table, key)).and_modify(|(round, shape)| {
-                // MySQL applies the rows of a statement one by one. PostgreSQL refuses a key that comes twice.
+    /// An order that takes few statements, and in which all tasks take their locks alike. Writes to one key keep
+    /// theirs, and nothing passes a deletion or is passed by one, since that may cascade.
+    pub fn sorted(&self, dialect: Dialect) -> Vec<&Row> {
+        let is_deletion = |row: &Row| self.shapes[row.shape].is_deletion;
+        let runs = self.rows.chunk_by(|one, next| is_deletion(one) == is_deletion(next));
+        runs.flat_map(|run| self.sort_run(run, dialect)).collect()
+    }
+
+    fn sort_run<'a>(&self, rows: &'a [Row], dialect: Dialect) -> impl Iterator<Item = &'a Row> + use<'a> {
+        // Which keys beyond ASCII are the same, as `josé` and `jose` often are, only MySQL's collation knows.
+        let has_unsure_key = |row: &Row| row.key.as_ref().is_some_and(|key| !key.is_ascii());
+        let keeps_order = dialect == Dialect::Mysql && rows.iter().any(has_unsure_key);
+        let (mut tables, mut last_on_key) = (Vec::new(), HashMap::with_capacity(rows.len()));
+        let mut rank = |row: &'a Row| {
+            let table = tables.iter().position(|table| *table == row.table).unwrap_or_else(|| {
+                tables.push(row.table);
+                tables.len() - 1
+            });
+            let key = match &row.key {
+                _ if keeps_order => return (table, 0, 0, ""),
+                None => return (table, 0, row.shape, ""),
+                Some(key) => key.as_str(),
+            };
+            let last = last_on_key.entry((table, key)).and_modify(|(round, shape)| {
                 *round += usize::from(dialect == Dialect::Postgres || *shape != row.shape);
                 *shape = row.shape;
             });
-            last.or_insert((0, row.shape)).0
+            (table, last.or_insert((0, row.shape)).0, row.shape, key)
         };
-        let mut sorted: Vec<_> =
-            rows.iter().map(|row| ((row.table, round_of(row), row.shape), row)).collect();
-        sorted.sort_by_key(|(statement, row)| (*statement, &row.key));
-        let statement = |group: &[(_, &'a Row)]| Statement {
-            shape: &self.shapes[group[0].1.shape],
-            rows: group.iter().map(|(_, row)| &row.cells[..]).collect(),
-        };
-        sorted.chunk_by(|one, next| one.0 == next.0).map(statement).collect()
+        let mut ranked: Vec<_> = rows.iter().map(|row| (rank(row), row)).collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, row)| row)
+    }
+
+    /// Keeps the order that the rows are given in.
+    pub fn statements<'a>(&'a self, rows: &[&'a Row], dialect: Dialect) -> Vec<Statement<'a>> {
+        let (mut statements, mut keys, mut shape) = (Vec::<Statement>::new(), HashSet::new(), None);
+        for row in rows {
+            // MySQL applies the rows of a statement one by one. PostgreSQL refuses a key that comes twice.
+            let key = row.key.as_ref().filter(|_| dialect == Dialect::Postgres);
+            if shape.replace(row.shape) != Some(row.shape) || key.is_some_and(|key| keys.contains(key)) {
+                statements.push(Statement { shape: &self.shapes[row.shape], rows: Vec::new() });
+                keys.clear();
+            }
+            keys.extend(key);
+            statements.last_mut().into_iter().for_each(|last| last.rows.push(&row.cells));
+        }
+        statements
     }
 }
 
@@ -151,10 +186,19 @@ impl Shape {
     }
 
     fn bind(&self, row: &Doc) -> Result<(Vec<Cell>, Option<String>), String> {
-        let Target { table, key: key_columns, .. } = &self.target;
+        let Target { table, key: key_columns, add } = &self.target;
         let mut cells = Vec::with_capacity(self.columns.len());
         for (place, (_, value)) in self.columns.iter().zip(row.root().pairs()) {
-            cells.push(cell(&table.columns[*place], value)?);
+            let column = &table.columns[*place];
+            cells.push(match cell(column, value)? {
+                Some(text) if key_columns.contains(place) => Some(round_key(column, &text).unwrap_or(text)),
+                None if !column.takes_null && add.contains(place) => Some("0".into()),
+                // MariaDB would store the current time.
+                None if !column.takes_null && column.kind == ColumnKind::Instant => {
+                    return Err(format!("column `{}`: it takes no null", column.name));
+                }
+                other => other,
+            });
         }
         let mut key = String::new();
         for key_column in key_columns {

@@ -142,9 +142,9 @@ impl Connection {
         either!(self.describe(table))
     }
 
-    /// Runs the statements in order, up to the first that fails.
-    pub async fn write(&mut self, statements: &[Statement<'_>]) -> Result<(), Fault> {
-        either!(self.write(statements))
+    /// Runs `first`, unless it is empty, and then the statements in order, up to one that fails.
+    pub async fn write(&mut self, first: &str, statements: &[Statement<'_>]) -> Result<(), Fault> {
+        either!(self.write(first, statements))
     }
 
     /// Like [`Self::try_out`], for a statement without rows.

@@ -1,9 +1,10 @@
 //! Delivers an outbox's rows in one transaction, which also moves the task's marker.
 
 use super::Sql;
-use super::batch::{Batch, Row, Target};
+use super::batch::{Batch, Target};
 use super::marker::{MARKERS, Marks, Verdict};
-use super::session::{Attempted, Session};
+use super::row_writer::RowWriter;
+use super::session::Session;
 use crate::config::spec::Delivery;
 use crate::model::outbox::{Delivered, OUTDATED, Tag};
 use crate::model::row_writes::{Destination, RowWrites};
@@ -11,8 +12,7 @@ use crate::model::writes::Rejections;
 use crate::model::{Name, NextOffset, TaskId};
 use crate::status::{Limit, Trouble, Wait};
 
-/// Rows that fail together are tried again in this many parts, until each bad row stands alone.
-const PARTS: usize = 8;
+const FEWEST_ROWS_PER_REQUEST: usize = 50;
 /// The errors of rejected rows are kept in the marker, so each must be short.
 const MAX_ERROR_CHARS: usize = 500;
 
@@ -30,8 +30,9 @@ pub struct Sending<'a> {
 impl Sql {
     /// Waits for as long as the server is at fault.
     pub async fn deliver(&self, wait: &Wait, limit: Limit, sending: &Sending<'_>) -> Delivered {
-        let attempt = || async {
+        let attempt = async |rows_per_request| {
             let mut session = self.session(wait, limit).await?;
+            session.rows_per_request = rows_per_request;
             session.begin().await?;
             let delivered = match self.spec.delivery {
                 Delivery::ExactlyOnce => self.write_once(&mut session, sending).await?,
@@ -39,9 +40,20 @@ impl Sql {
             };
             session.commit().await?;
             session.finish();
-            Ok(delivered)
+            Ok::<_, Trouble>(delivered)
         };
-        wait.persist(attempt).await
+        let mut rows_per_request = sending.rows.len().max(1);
+        loop {
+            let trouble = match attempt(rows_per_request).await {
+                Ok(delivered) => return delivered,
+                Err(trouble) => trouble,
+            };
+            // The table may only be too slow for so many rows within the timeout.
+            if trouble.is_overdue {
+                rows_per_request = (rows_per_request / 4).max(FEWEST_ROWS_PER_REQUEST);
+            }
+            wait.retry(trouble).await;
+        }
     }
 
     async fn write_once(
@@ -55,7 +67,7 @@ impl Sql {
         let rejections = match marks.judge(sending.tag) {
             Verdict::Outdated => {
                 let rejections = (0..sending.rows.len()).map(|place| (place, OUTDATED.into())).collect();
-                return Ok(Delivered { rejections, is_outdated: true });
+                return Ok(Delivered { rejections, is_outdated: true, is_dropped: false });
             }
             Verdict::Repeat(rejections) => rejections,
             Verdict::New => {
@@ -115,21 +127,18 @@ impl Sql {
         sending: &Sending<'_>,
     ) -> Result<Rejections, Trouble> {
         let batch = self.fit(session, sending).await?;
-        if batch.rejections.is_empty() && self.write_all_or_none(session, &batch, &batch.rows).await?.is_ok()
-        {
-            return Ok(Rejections::new());
+        let mut writer = RowWriter::begin(session, self.spec.url.dialect).await?;
+        if batch.rejections.is_empty() && writer.write_all_or_none(&batch).await? {
+            return writer.end().await.map(|()| Rejections::new());
         }
+        writer.end().await?;
         // No row is blamed by an old description of its table.
         self.forget_tables();
         let batch = self.fit(session, sending).await?;
-        let (mut rejections, mut pending) = (batch.rejections.clone(), vec![&batch.rows[..]]);
-        while let Some(rows) = pending.pop() {
-            match (self.write_all_or_none(session, &batch, rows).await?, rows) {
-                (Ok(()), _) => {}
-                (Err(why), [row]) => rejections.push((row.place, why)),
-                (Err(_), _) => pending.extend(rows.chunks(rows.len().div_ceil(PARTS)).rev()),
-            }
-        }
+        let mut writer = RowWriter::begin(session, self.spec.url.dialect).await?;
+        let mut rejections = writer.write_good_rows(&batch).await?;
+        writer.end().await?;
+        rejections.extend(batch.rejections);
         rejections.sort();
         Ok(rejections.into_iter().map(|(place, why)| (place, format!("{why:.MAX_ERROR_CHARS$}"))).collect())
     }
@@ -152,33 +161,11 @@ impl Sql {
         &self,
         session: &mut Session<'_>,
         destination: &Destination,
-    ) -> Attempted<Target> {
+    ) -> Result<Result<Target, String>, Trouble> {
         let table = self.table(session, &destination.table).await?;
         Ok(table
             .ok_or_else(|| self.no_such_table(&destination.table))
             .and_then(|table| Target::new(destination, table)))
-    }
-
-    async fn write_all_or_none(
-        &self,
-        session: &mut Session<'_>,
-        batch: &Batch,
-        rows: &[Row],
-    ) -> Attempted<()> {
-        const DOING: &str = "setting a savepoint";
-        session.run(DOING, "SAVEPOINT rows_before").await?;
-        let statements = batch.statements(rows, self.spec.url.dialect);
-        for of_table in
-            statements.chunk_by(|one, next| one.shape.target.table.name == next.shape.target.table.name)
-        {
-            if let Err(why) = session.write(&of_table[0].shape.target.table, of_table).await? {
-                session
-                    .run(DOING, "ROLLBACK TO SAVEPOINT rows_before; RELEASE SAVEPOINT rows_before")
-                    .await?;
-                return Ok(Err(why));
-            }
-        }
-        session.run(DOING, "RELEASE SAVEPOINT rows_before").await.map(Ok)
     }
 
     /// Makes one attempt to remove all of a pipeline's markers. Nothing may be on its way here.

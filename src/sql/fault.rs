@@ -7,6 +7,8 @@ use crate::status::Trouble;
 pub enum Cause {
     /// A value of a row: a constraint, a wrong type, too long.
     Row,
+    /// Likewise, where other rows decide: a foreign key or a unique index.
+    Conflict,
     /// The pipeline does not fit the database: a table, a column or a grant is missing.
     Misfit,
     Login,
@@ -47,7 +49,7 @@ impl Fault {
                 (sql.refusal(format!("TLS is not set up as the server needs it: {message}")), "tls")
             }
             Cause::Misfit => (sql.refusal(format!("cannot use the database: {message}")), "url"),
-            Cause::Row | Cause::ReadOnly | Cause::Passing => {
+            Cause::Row | Cause::Conflict | Cause::ReadOnly | Cause::Passing => {
                 (Trouble::new(sql.label(), format!("cannot connect: {message}")), "url")
             }
         };
@@ -63,7 +65,7 @@ impl Fault {
                 Trouble::new(sql.label(), format!("{message}; the URL must lead to the primary"))
                     .governed_by(&sql.setting("url"))
             }
-            Cause::Row | Cause::Misfit | Cause::Login | Cause::Tls => sql.refusal(message),
+            Cause::Row | Cause::Conflict | Cause::Misfit | Cause::Login | Cause::Tls => sql.refusal(message),
         }
     }
 }

@@ -5,6 +5,7 @@ use super::Sql;
 use super::batch::{Shape, Statement};
 use super::marker::MARKERS;
 use super::session::Session;
+use super::table::Table;
 use crate::config::plan::SqlLookup;
 use crate::model::row_writes::Destination;
 use crate::status::{Limit, Trouble, Wait};
@@ -34,8 +35,9 @@ impl Sql {
             Trouble { message, ..trouble }.governed_by(&self.setting("delivery"))
         };
         let checked = async {
-            let exists = session.describe(MARKERS).await?.is_some();
-            if !exists {
+            let table = session.describe(MARKERS).await?;
+            table.iter().try_for_each(Table::check_transactions).map_err(|why| self.refusal(why))?;
+            if table.is_none() {
                 let doing = format!("creating the table {MARKERS}");
                 if !session.guard.run(&doing, session.connection.may_create_markers()).await? {
                     return Err(
@@ -100,7 +102,7 @@ impl Sql {
         self.forget_tables();
         let mut session = self.session(wait, limit).await?;
         let search = self.search(&mut session, lookup).await?;
-        session.find(&search, &[], 1, 0).await?.map_err(|why| self.refusal(why))?;
+        session.find(&search, &[], 1, 0).await?.map_err(|fault| self.refusal(fault.message))?;
         session.finish();
         Ok(())
     }

@@ -65,7 +65,7 @@ async fn answer(
     queries: &[&Query],
 ) -> Result<Vec<Found>, Trouble> {
     let (mut answers, mut keys) = (vec![Found::Nothing; queries.len()], Vec::new());
-    for (place, query) in queries.iter().enumerate().filter(|(_, query)| !query.0.is_empty()) {
+    for (place, query) in queries.iter().enumerate() {
         let values = search.matching.iter().zip(&query.0);
         match values.map(|(column, value)| cell_of_text(&search.table.columns[*column], value)).collect() {
             Ok(cells) => keys.push((place, cells)),
@@ -105,8 +105,8 @@ async fn fetch(
         let most_rows = 2 * keys.len();
         let matches = match (session.find(search, &cells, most_rows, most_bytes).await?, keys) {
             (Ok(matches), _) if matches.len() < most_rows || keys.len() == 1 => matches,
-            (Err(why), [(place, _)]) => {
-                answers[*place] = Found::Refused(why);
+            (Err(fault), [(place, _)]) => {
+                answers[*place] = Found::Refused(fault.message);
                 continue;
             }
             _ => {

@@ -13,6 +13,7 @@ mod mysql;
 mod postgres;
 mod query;
 mod reading;
+mod row_writer;
 mod session;
 mod table;
 mod values;

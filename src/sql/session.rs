@@ -17,12 +17,14 @@ use crate::status::{Limit, Slot, Trouble, Wait};
 const DIAGNOSIS_LIMIT: Duration = Duration::from_millis(500);
 
 /// The inner error is the fault of a value that was sent.
-pub type Attempted<T> = Result<Result<T, String>, Trouble>;
+pub type Attempted<T> = Result<Result<T, Fault>, Trouble>;
 
 /// Only [`Self::finish`] gives the connection back. Dropping this closes it, and so ends its transaction.
 pub struct Session<'a> {
     pub connection: Connection,
     pub guard: Guard<'a>,
+    /// The most rows that are written under one deadline.
+    pub rows_per_request: usize,
     slot: Slot<'a>,
 }
 
@@ -48,7 +50,7 @@ impl Guard<'_> {
         self.is_busy = outcome.is_err();
         let trouble = match outcome {
             Ok(Ok(value)) => return Ok(Ok(value)),
-            Ok(Err(fault)) if fault.cause == Cause::Row => return Ok(Err(fault.message)),
+            Ok(Err(fault)) if matches!(fault.cause, Cause::Row | Cause::Conflict) => return Ok(Err(fault)),
             Ok(Err(fault)) => fault.while_doing(self.sql, doing),
             Err(late) => Trouble {
                 message: format!("{} while {doing}{}", late.message, self.why_slow().await),
@@ -67,9 +69,14 @@ impl Guard<'_> {
         doing: &str,
         request: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Trouble> {
-        self.attempt(doing, request)
-            .await?
-            .map_err(|why| Fault::new(Cause::Misfit, why).while_doing(self.sql, doing))
+        self.attempt(doing, request).await?.map_err(|fault| fault.while_doing(self.sql, doing))
+    }
+
+    /// For work of many requests, which is a stall once all of them together have passed the limit.
+    pub fn report_if_slow(&self, message: impl FnOnce() -> String) {
+        if self.wait.elapsed() > self.limit.time {
+            self.wait.report(Trouble::new(self.sql.label(), message()));
+        }
     }
 
     async fn why_slow(&self) -> String {
@@ -100,7 +107,7 @@ impl Drop for Guard<'_> {
 impl<'a> Session<'a> {
     pub fn new(sql: &'a Sql, wait: &'a Wait, limit: Limit, connection: Connection, slot: Slot<'a>) -> Self {
         let guard = Guard { sql, wait, limit, remote: connection.remote(), is_busy: false };
-        Self { connection, guard, slot }
+        Self { connection, guard, rows_per_request: usize::MAX, slot }
     }
 
     /// No transaction may be open.
@@ -134,9 +141,10 @@ impl<'a> Session<'a> {
         self.guard.run(&format!("reading the columns of {table}"), self.connection.describe(table)).await
     }
 
-    /// The statements are all for one table.
-    pub async fn write(&mut self, table: &Table, statements: &[Statement<'_>]) -> Attempted<()> {
-        self.guard.attempt(&format!("writing to {}", table.name), self.connection.write(statements)).await
+    /// The statements are all for one table. `first` is run before them, unless it is empty.
+    pub async fn write(&mut self, first: &str, statements: &[Statement<'_>]) -> Attempted<()> {
+        let doing = format!("writing to {}", statements[0].table().name);
+        self.guard.attempt(&doing, self.connection.write(first, statements)).await
     }
 
     pub async fn find(

@@ -1,15 +1,15 @@
 //! Turns a record's value into the text that is bound for a column, or says why it does not fit.
 
-use std::fmt::Write;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bigdecimal::BigDecimal;
-use jiff::Timestamp;
+use bigdecimal::{BigDecimal, RoundingMode};
+use jiff::civil::{DateTime, DateTimeRound};
 use jiff::tz::Offset;
+use jiff::{Timestamp, Unit};
 
 use super::table::{Column, ColumnKind};
 use crate::model::json::{Doc, Kind, Value};
+use crate::model::{digest, time};
 
 /// A parameter of a statement; `None` is NULL. Binary data is in hex, and a time is in UTC.
 pub type Cell = Option<String>;
@@ -17,9 +17,12 @@ pub type Cell = Option<String>;
 pub fn cell(column: &Column, value: Value) -> Result<Cell, String> {
     let text = match (column.kind, value.kind()) {
         (_, Kind::Null) => return Ok(None),
+        (kind, _) if column.is_array && value.is_list_or_empty_table() => array(kind, value),
+        _ if column.is_array => text_of(value),
         (ColumnKind::Json, _) => json(value),
-        (ColumnKind::Array, _) if value.is_list_or_empty_table() => array(value),
-        (kind, _) => text_of(value).and_then(|text| convert(kind, text)),
+        (kind, _) => {
+            text_of(value).and_then(|text| check_choice(column, text)).and_then(|text| convert(kind, text))
+        }
     };
     text.map(Some).map_err(|why| format!("column `{}`: {why}", column.name))
 }
@@ -37,6 +40,16 @@ fn text_of(value: Value) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|_| "the value is not UTF-8; give binary data as base64".into())
 }
 
+/// MySQL would take a number for the place of a choice.
+fn check_choice(column: &Column, text: String) -> Result<String, String> {
+    match &column.choices {
+        Some(choices) if text.trim().parse::<f64>().is_ok() && !choices.contains(&format!("'{text}'")) => {
+            Err(format!("`{text:.60}` is not in {choices:.200}"))
+        }
+        _ => Ok(text),
+    }
+}
+
 fn convert(kind: ColumnKind, text: String) -> Result<String, String> {
     let misfit = |what: &str| format!("`{text:.60}` is not {what}");
     match kind {
@@ -48,13 +61,25 @@ fn convert(kind: ColumnKind, text: String) -> Result<String, String> {
         ColumnKind::Decimal | ColumnKind::Float if text.trim().parse::<f64>().is_err() => {
             Err(misfit("a number"))
         }
-        ColumnKind::Instant | ColumnKind::LocalTime => in_utc(text),
+        ColumnKind::Instant | ColumnKind::LocalTime | ColumnKind::Date
+            if text.trim_start_matches('-') == "infinity" =>
+        {
+            Ok(text)
+        }
+        ColumnKind::Instant | ColumnKind::LocalTime => in_utc(&text)
+            .map(|time| time.to_string())
+            .ok_or_else(|| misfit("a time such as 2025-01-31T09:30:00Z")),
+        // The day that a time falls on depends on the zone, so only a date at midnight is taken for one.
+        ColumnKind::Date => in_utc(&text)
+            .filter(|time| time.time() == jiff::civil::Time::midnight())
+            .map(|time| time.date().to_string())
+            .ok_or_else(|| {
+                misfit("a date such as 2025-01-31; the filter date('%Y-%m-%d', 'Europe/Oslo') gives a time's")
+            }),
+        ColumnKind::Time if !text.contains(':') => Err(misfit("a time of day such as 09:30:00")),
         ColumnKind::Binary => {
             let bytes = STANDARD.decode(&text).map_err(|_| misfit("base64, which a binary column takes"))?;
-            Ok(bytes.iter().fold(String::with_capacity(2 * bytes.len()), |mut hex, byte| {
-                let _ = write!(hex, "{byte:02x}");
-                hex
-            }))
+            Ok(digest::hex(&bytes))
         }
         _ => Ok(text),
     }
@@ -77,18 +102,38 @@ fn whole_number(text: &str) -> Option<String> {
     (i64::MIN.into()..=u64::MAX.into()).contains(&number).then(|| itoa::Buffer::new().format(number).into())
 }
 
-/// A whole number is in ms since 1970, as `@time` is. A time without an offset is left to the server.
-fn in_utc(text: String) -> Result<String, String> {
-    let instant = match text.parse::<i64>() {
-        Ok(ms) => {
-            Timestamp::from_millisecond(ms).map_err(|_| format!("{ms} is not a time in ms since 1970"))?
-        }
+/// A number counts from 1970, in the unit that its size suggests. The servers would guess at other spellings,
+/// and drop an offset or take a date for a number.
+fn in_utc(text: &str) -> Option<DateTime> {
+    let text = text.trim().replace(" +", "+").replace(" -", "-").replace(" UTC", "Z");
+    let instant = match text.parse::<f64>() {
+        Ok(number) => time::of_number(&text).filter(|_| number == 0.0 || number >= 1e8)?,
         Err(_) => match text.parse::<Timestamp>() {
             Ok(instant) => instant,
-            Err(_) => return Ok(text),
+            Err(_) => return text.parse().ok(),
         },
     };
-    Ok(Offset::UTC.to_datetime(instant).to_string())
+    Some(Offset::UTC.to_datetime(instant))
+}
+
+/// Rounds a key as its column would, so that a later write or a deletion finds the same row.
+pub fn round_key(column: &Column, text: &str) -> Option<String> {
+    let scale = column.scale?;
+    if column.kind == ColumnKind::Decimal {
+        let number = text
+            .trim()
+            .parse::<BigDecimal>()
+            .ok()
+            .filter(|number| number.fractional_digit_count().abs() < 2_000)?;
+        return Some(number.with_scale_round(scale.into(), RoundingMode::HalfUp).to_plain_string());
+    }
+    let unit = 10_i64.pow(9 - scale.clamp(0, 6) as u32);
+    let rounding = match unit {
+        1_000_000_000 => DateTimeRound::new().smallest(Unit::Second),
+        1_000_000.. => DateTimeRound::new().smallest(Unit::Millisecond).increment(unit / 1_000_000),
+        _ => DateTimeRound::new().smallest(Unit::Microsecond).increment(unit / 1_000),
+    };
+    Some(text.parse::<DateTime>().ok()?.round(rounding).ok()?.to_string())
 }
 
 /// A string that holds a map or a list is taken as that, since change events and templates give JSON as text.
@@ -104,11 +149,16 @@ fn json(value: Value) -> Result<String, String> {
 }
 
 /// A list, as PostgreSQL writes an array.
-fn array(list: Value) -> Result<String, String> {
-    let item = |item: Value| match item.kind() {
-        Kind::Null => Ok("NULL".into()),
-        Kind::List => array(item),
-        _ => Ok(format!("\"{}\"", text_of(item)?.replace('\\', "\\\\").replace('"', "\\\""))),
+fn array(kind: ColumnKind, list: Value) -> Result<String, String> {
+    let item = |item: Value| {
+        let text = match (kind, item.kind()) {
+            (_, Kind::Null) => return Ok("NULL".into()),
+            (ColumnKind::Json, _) => json(item)?,
+            (_, Kind::List) => return array(kind, item),
+            (ColumnKind::Binary, _) => format!("\\x{}", convert(kind, text_of(item)?)?),
+            _ => convert(kind, text_of(item)?)?,
+        };
+        Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
     };
     Ok(format!("{{{}}}", list.items().map(item).collect::<Result<Vec<String>, String>>()?.join(",")))
 }

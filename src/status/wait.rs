@@ -195,6 +195,17 @@ impl Wait {
         }
     }
 
+    /// Ends where this wait would become a stall, which it then never is. Whoever awaits it gives the work up.
+    pub async fn instead_of_stalling(&self) -> Trouble {
+        self.update(|entry| entry.holds_up_records = false);
+        loop {
+            if let Some(trouble) = self.update(|entry| entry.stall().cloned()) {
+                return trouble;
+            }
+            tokio::time::sleep(GRACE / 20).await;
+        }
+    }
+
     /// Starts afresh: a long job has got somewhere.
     pub fn progressed(&self) {
         self.update(|entry| (entry.since, entry.trouble, entry.retries) = (Instant::now(), None, 0));

@@ -2,7 +2,9 @@
 
 use crate::engine::Engine;
 use crate::model::commands::Author;
+use crate::model::counts::Dropped;
 use crate::model::dead_letter::DeadLetter;
+use crate::model::only_if_newer::HELD_BACK;
 use crate::model::writes::{Rejections, Writes};
 use crate::model::{Name, TaskId};
 
@@ -13,6 +15,8 @@ pub struct Delivery {
     /// Those that the next commit must put there.
     unstored: Vec<DeadLetter>,
     streaks: Vec<Streak>,
+    /// The sink of each record whose writes were left out, and why they were.
+    left_out: Vec<(Name, Dropped)>,
     pub had_outbox: bool,
     /// Old failures, failing again, say nothing about the records now arriving.
     pub is_replay: bool,
@@ -29,7 +33,16 @@ struct Streak {
 
 impl Delivery {
     /// Takes note of one part. `is_stored` tells whether its rejected writes are dead letters already.
-    pub fn add(&mut self, task: TaskId, writes: &Writes, rejections: Rejections, is_stored: bool) {
+    pub fn add(&mut self, task: TaskId, writes: &Writes, mut rejections: Rejections, is_stored: bool) {
+        let mut held_back =
+            rejections.extract_if(.., |(_, error)| error == HELD_BACK).map(|(place, _)| place).peekable();
+        if held_back.peek().is_some() {
+            let authors: Vec<_> = writes.authors().collect();
+            self.left_out.extend(
+                held_back.by_ref().filter_map(|place| Some((authors.get(place)?.sink, Dropped::Older))),
+            );
+        }
+        drop(held_back);
         self.count_streaks(writes.authors(), &rejections);
         if rejections.is_empty() {
             return;
@@ -39,6 +52,13 @@ impl Delivery {
         for (failure, (_, error)) in failures.into_iter().zip(rejections) {
             letters.extend(failure.map(|(sink, failed)| failed.into_letter(sink, task, error)));
         }
+    }
+
+    /// Takes note of a part that was given up.
+    pub fn add_dropped(&mut self, writes: &Writes) {
+        let mut records: Vec<_> = writes.authors().collect();
+        records.dedup();
+        self.left_out.extend(records.iter().map(|author| (author.sink, Dropped::Unavailable)));
     }
 
     fn count_streaks(&mut self, authors: impl Iterator<Item = Author>, rejections: &Rejections) {
@@ -69,6 +89,7 @@ impl Delivery {
     pub(super) fn tell(self, engine: &mut Engine) {
         self.stored.into_iter().for_each(|letter| engine.rejected(letter, true));
         self.unstored.into_iter().for_each(|letter| engine.rejected(letter, false));
+        self.left_out.into_iter().for_each(|(sink, reason)| engine.left_out(sink, reason));
         if self.is_replay {
             return;
         }

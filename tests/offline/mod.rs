@@ -1,14 +1,17 @@
 //! What needs no server: `etl preview`, `etl test` and `etl validate`.
 
 mod bad_config;
+mod conditions;
 mod config;
 mod examples;
+mod filters;
 mod records;
 mod sandbox;
 mod script_api;
 mod sinks;
 mod templates;
 mod test_command;
+mod values;
 mod wiring;
 
 use crate::support::*;

@@ -135,7 +135,11 @@ fn tls_is_verified_and_a_changed_password_file_is_read_again(kind: SqlKind) {
 
 #[test]
 fn a_table_without_transactions_is_refused() {
-    let rig = Rig::new(SqlKind::Mysql, "create table people (id int) engine = MyISAM");
+    let rig = Rig::new(
+        SqlKind::Mysql,
+        "create table people (id int) engine = MyISAM; create view shown as select * from people",
+    );
+    assert_refused(&rig.pipeline("sinks: [{name: out, insert: {table: shown}}]"), &["shown is a view"]);
     assert_refused(
         &rig.pipeline("sinks: [{name: out, insert: {table: people}}]"),
         &["MyISAM", "make it InnoDB"],

@@ -95,9 +95,9 @@ fn postgres_refuses_rows_by_triggers_deferred_constraints_domains_and_nul() {
     let rig = Rig::new(
         SqlKind::Postgres,
         "create domain code as varchar(3);
-         create table items (id int unique deferrable initially deferred, code code, note text);
+         create table items (id int unique deferrable initially deferred, code code, note text, words tsvector);
          create function guard() returns trigger language plpgsql as
-           $$ begin if new.id = 13 then raise 'unlucky'; end if; return new; end $$;
+           $$ begin if new.id = 13 then raise 'unlucky' using errcode = 'U0013'; end if; return new; end $$;
          create trigger guard before insert on items for each row execute function guard()",
     );
     let pipeline = rig.pipeline("sinks: [{name: items, insert: {table: items}}]");
@@ -107,8 +107,12 @@ fn postgres_refuses_rows_by_triggers_deferred_constraints_domains_and_nul() {
         json!({"id": 13}),
         json!({"id": 2, "code": "abcd"}),
         json!({"id": 3, "note": "a\0b"}),
+        json!({"id": 4, "words": "'open"}),
     ]);
     pipeline.run_to_end();
-    assert_eq!(rig.database.rows("select * from items"), ["1|abc|NULL"]);
-    rig.assert_errors(&pipeline, &[(1, "duplicate"), (2, "unlucky"), (3, "too long"), (4, "0x00")]);
+    assert_eq!(rig.database.rows("select * from items"), ["1|abc|NULL|NULL"]);
+    rig.assert_errors(
+        &pipeline,
+        &[(1, "duplicate"), (2, "unlucky"), (3, "too long"), (4, "0x00"), (5, "tsvector")],
+    );
 }

@@ -10,6 +10,7 @@ on_both_servers!(
     a_crash_of_the_server_is_retried,
     a_deadlock_is_retried,
     writes_to_one_key_keep_their_order,
+    rows_that_depend_on_one_another_end_as_if_written_in_their_order,
 );
 
 fn kills_lose_and_repeat_no_row(kind: SqlKind) {
@@ -122,7 +123,10 @@ fn a_deadlock_is_retried(kind: SqlKind) {
 
 /// One batch has thousands of writes to one key, deletions among them, and rows with different fields.
 fn writes_to_one_key_keep_their_order(kind: SqlKind) {
-    let rig = Rig::new(kind, "create table carts (id int primary key, items bigint, note varchar(9))");
+    let rig = Rig::new(
+        kind,
+        "create table carts (id int primary key, items bigint not null default 0, note varchar(9))",
+    );
     let pipeline = rig.pipeline("sinks: [{name: carts, upsert: {table: carts, key: [id], add: [items]}}]");
     let add = |id: i64| Record::json(json!({"id": id, "items": 1}));
     let delete = |id: i64| Record::tombstone(json!({"id": id}).to_string());
@@ -143,6 +147,60 @@ fn writes_to_one_key_keep_their_order(kind: SqlKind) {
         rig.database.rows("select * from carts order by id"),
         ["1|3000|NULL", "2|2|second", "5|1|new"]
     );
+}
+
+fn rows_that_depend_on_one_another_end_as_if_written_in_their_order(kind: SqlKind) {
+    let rig = Rig::new(
+        kind,
+        "create table nodes (id int primary key, parent int, name varchar(9) unique,
+           foreign key (parent) references nodes (id) on delete cascade);
+         insert into nodes values (1, null, 'a'), (7, null, 'b'), (8, null, 'c')",
+    );
+    let node = |id: i64, parent: Option<i64>, name: &str| {
+        Record::json(json!({"id": id, "parent": parent, "name": name}))
+    };
+    let cascade =
+        [node(5, None, "d"), Record::tombstone(r#"{"id":1}"#), node(1, None, "e"), node(2, Some(1), "f")];
+    let out_of_key_order =
+        [node(9, None, "g"), node(3, Some(9), "h"), node(8, None, "i"), node(7, None, "c")];
+    rig.topic.send_all(cascade.into_iter().chain(out_of_key_order).chain([node(4, Some(99), "j")]));
+    let pipeline = rig.pipeline("sinks: [{name: nodes, upsert: {table: nodes, key: id}}]");
+    pipeline.run_to_end();
+    assert_eq!(
+        rig.database.rows("select id, name from nodes order by id"),
+        ["1|e", "2|f", "3|h", "5|d", "7|c", "8|i", "9|g"]
+    );
+    rig.assert_errors(&pipeline, &[(8, "foreign key")]);
+}
+
+#[test]
+fn bad_rows_among_keys_that_all_tasks_share_cause_no_deadlock() {
+    let database =
+        SqlKind::Postgres.start("create table totals (id int primary key, n int, note varchar(2))");
+    let rig = Rig { database, redis: Redis::start(), topic: Kafka::shared().topic(4) };
+    let mut random = fastrand::Rng::with_seed(1);
+    rig.topic.send_all((0..8_000).map(|n| {
+        let note = if n % 499 == 0 { "long" } else { "ok" };
+        Record::json(json!({"id": random.i32(0..500), "n": 1, "note": note})).partition(n % 4)
+    }));
+    let pipeline =
+        rig.pipeline("sinks: [{name: totals, timeout: 20s, upsert: {table: totals, key: id, add: n}}]");
+    pipeline.run_to_end().never_mentions("deadlock");
+    assert_eq!(rig.database.number("select sum(n) from totals"), 8_000 - 17);
+    assert_eq!(rig.errors(&pipeline).len(), 17);
+}
+
+#[test]
+fn a_table_that_is_too_slow_for_a_whole_commit_gets_it_in_parts() {
+    let rig = Rig::new(
+        SqlKind::Postgres,
+        "create table log (n int);
+         create function slow() returns trigger language plpgsql as $$ begin perform pg_sleep(0.004); return new; end $$;
+         create trigger slow before insert on log for each row execute function slow()",
+    );
+    rig.topic.send_all((0..400).map(|n| json!({"n": n})));
+    rig.pipeline("sinks: [{name: log, timeout: 1s, insert: {table: log}}]").run_to_end();
+    assert_eq!(rig.database.rows("select count(*), count(distinct n) from log"), ["400|400"]);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_lookup_finds_one_row_or_misses_or_says_why_not(kind: SqlKind) {
     let errors = [
         (0, "several rows match"),
         (1, "nothing was found at `customers(id = 7)`"),
-        (2, "id = null"),
+        (2, "missing or null"),
         (3, "two"),
     ];
     rig.assert_errors(&by_id, &errors);

@@ -2,7 +2,12 @@
 
 use super::*;
 
-on_both_servers!(every_type_is_written_and_read_without_loss, names_are_quoted_and_text_stays_text);
+on_both_servers!(
+    every_type_is_written_and_read_without_loss,
+    names_are_quoted_and_text_stays_text,
+    what_a_server_would_guess_at_is_refused,
+    a_key_that_its_column_rounds_finds_its_row_again
+);
 
 /// A column, its type in PostgreSQL and in MySQL, the JSON that is sent, and the JSON that is read back if it
 /// differs.
@@ -36,6 +41,12 @@ const TYPES: &[(&str, &str, &str, &str, Option<&str>)] = &[
     ("blank", "text", "text", r#""""#, None),
     ("nought", "text", "text", "null", None),
     ("tags", "text[]", "json", r#"["a,b","\"",null]"#, None),
+    ("blobs", "bytea[]", "json", r#"["AAE=",null]"#, None),
+    ("times", "timestamptz[]", "json", r#"["2025-01-31T10:00:00Z"]"#, None),
+    ("docs", "jsonb[]", "json", r#"["x",[1,2]]"#, None),
+    ("spaced", "timestamp", "datetime", r#""2025-01-31 12:00:00 +02:00""#, Some(r#""2025-01-31T10:00:00""#)),
+    ("seconds", "timestamp", "datetime", "1735689600", Some(r#""2025-01-01T00:00:00""#)),
+    ("midnight", "date", "date", "1735689600000", Some(r#""2025-01-01""#)),
 ];
 
 fn every_type_is_written_and_read_without_loss(kind: SqlKind) {
@@ -152,4 +163,62 @@ fn mysql_tells_keys_apart_that_are_the_same_as_floats() {
     rig.pipeline("sinks: [{name: big, upsert: {table: big, key: [id, part]}}]").run_to_end();
     let left = rig.database.rows("select * from big order by id");
     assert_eq!(left, ["1|12345678901234567890.2000000000", "18446744073709551614|1.0000000000"]);
+}
+
+fn what_a_server_would_guess_at_is_refused(kind: SqlKind) {
+    let choice = kind.pick("size", "enum('s', 'm', '9')");
+    let rig = Rig::new(
+        kind,
+        &format!(
+            "{}create table odd (at timestamp null, day date, clock time, size {choice}, sure {} not null default now())",
+            kind.pick("create type size as enum ('s', 'm', '9');", ""),
+            kind.pick("timestamptz", "timestamp"),
+        ),
+    );
+    let cases = [
+        (json!({"at": "20250131"}), "is not a time"),
+        (json!({"at": "Fri, 31 Jan 2025 10:00:00 +0200"}), "is not a time"),
+        (json!({"day": 20117}), "is not a date"),
+        (json!({"day": "2025-01-31T23:00:00Z"}), "the filter date("),
+        (json!({"clock": 3600}), "is not a time of day"),
+        (json!({"size": 2}), "enum"),
+        (json!({"sure": null}), "takes no null"),
+    ];
+    rig.topic.send_all(cases.iter().map(|(record, _)| record.clone()).chain([json!({"size": 9})]));
+    let pipeline = rig.pipeline("sinks: [{name: odd, insert: {table: odd}}]");
+    pipeline.run_to_end();
+    rig.assert_errors(&pipeline, &(0..).zip(cases.map(|(_, fact)| fact)).collect::<Vec<_>>());
+    assert_eq!(rig.database.rows("select size from odd"), ["9"]);
+}
+
+fn a_key_that_its_column_rounds_finds_its_row_again(kind: SqlKind) {
+    let time = kind.pick("timestamp(0)", "datetime");
+    let rig = Rig::new(
+        kind,
+        &format!("create table ticks (at {time}, price decimal(5, 1), n int, primary key (at, price))"),
+    );
+    let tick = |second: &str, price: f64, n: i64| json!({"at": format!("2025-01-31T10:00:{second}Z"), "price": price, "n": n});
+    rig.topic.send_all([tick("00.25", 1.25, 1), tick("07.4", 2.04, 2), tick("07", 2.0, 3)]);
+    rig.topic.send(Record::tombstone(tick("00.25", 1.25, 0).to_string()));
+    rig.pipeline("sinks: [{name: ticks, upsert: {table: ticks, key: [at, price]}}]").run_to_end();
+    assert_eq!(rig.database.rows("select * from ticks"), ["2025-01-31 10:00:07|2.0|3"]);
+}
+
+#[test]
+fn mysql_keeps_a_key_of_zero_and_the_order_of_keys_that_its_collation_takes_for_one() {
+    let rig = Rig::new(
+        SqlKind::Mysql,
+        "create table serials (id int auto_increment primary key); create table people (name varchar(9) primary key, id int)",
+    );
+    rig.topic.send_all([("josé", 5), ("jose", 0)].map(|(name, id)| json!({"name": name, "id": id})));
+    let pipeline = rig.pipeline(
+        r#"
+        sinks:
+          - {name: serials, upsert: {table: serials, key: id, columns: {id: "{{ id }}"}}}
+          - {name: people, upsert: {table: people, key: name}}
+        "#,
+    );
+    pipeline.run_to_end();
+    assert_eq!(rig.database.rows("select id from serials order by id"), ["0", "5"]);
+    assert_eq!(rig.database.rows("select * from people"), ["josé|0"]);
 }

@@ -57,6 +57,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("SETEX", "is"),
     ("SETNX", "s"),
     ("SETRANGE", "is"),
+    ("SPUBLISH", "s"),
     ("SREM", "s*"),
     ("TOPK.ADD", "s*"),
     ("TS.ADD", "sf*"),

@@ -1,6 +1,7 @@
 //! Checks what the types alone cannot, and builds the [`Plan`].
 
 mod commands;
+mod condition;
 mod connections;
 mod formats;
 mod outputs;
@@ -11,6 +12,8 @@ mod stages;
 mod tables;
 mod tests;
 mod truncate;
+mod unavailable;
+mod windows;
 mod wiring;
 
 use std::collections::BTreeSet;
@@ -127,6 +130,8 @@ pub fn plan(
         warnings,
     };
     check.truncates(&plan, &places);
+    check.best_effort_sinks(&plan, &places);
+    check.guarded_sinks(&plan, &places);
     if check.report.is_clean() {
         check.test_inputs(&plan, tree.at("tests"));
     }

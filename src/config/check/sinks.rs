@@ -3,12 +3,15 @@
 use super::Check;
 use super::commands::{self, Word};
 use super::formats::OutputKeys;
-use crate::config::plan::{CommandTemplate, KafkaSink, Kind, SinkPlan, Write};
+use crate::config::plan::{CommandTemplate, KafkaSink, Kind, Plan, SinkPlan, Write};
 use crate::config::spec::scalars::Either;
-use crate::config::spec::{self, Argument, OutputFormat, Sink, Ttl};
+use crate::config::spec::{self, Argument, Delivery, Hset, OutputFormat, Setex, Sink, Ttl};
+use crate::config::text::suggest;
 use crate::config::text::tree::Node;
 use crate::model::mistake::Mistake;
+use crate::model::path::Path;
 use crate::model::template::Template;
+use crate::model::value_template::ValueTemplate;
 
 impl Check<'_> {
     pub(super) fn sink(&mut self, sink: &Sink, at: &Node) -> Option<Kind> {
@@ -56,6 +59,30 @@ impl Check<'_> {
             Write::Commands(checked.collect())
         };
         Some(Kind::Sink(SinkPlan::Redis { connection: self.connection(sink.redis, at)?, write }))
+    }
+
+    /// Checks each `only_if_newer`. `places` has where each node was written.
+    pub(super) fn guarded_sinks(&mut self, plan: &Plan, places: &[&Node]) {
+        for (node, at) in plan.nodes.iter().zip(places) {
+            let Some(sink @ SinkPlan::Redis { connection, write }) = node.sink() else { continue };
+            let Some(field) = sink.version_field() else { continue };
+            let is_plain = plan
+                .spec
+                .redis
+                .named(*connection)
+                .is_some_and(|redis| redis.delivery == Delivery::AtLeastOnce);
+            let checked = if is_plain {
+                Err(Mistake::new(format!(
+                    "`only_if_newer` compares in a script, and redis {connection} runs none"
+                ))
+                .hint("remove its `delivery: at_least_once`"))
+            } else {
+                check_version_field(field, write)
+            };
+            if let Err(why) = checked {
+                self.report.blame(at.at(sink.kind_name()).at("only_if_newer"), why);
+            }
+        }
     }
 
     fn kafka_sink(&mut self, spec: &spec::KafkaSink, at: &Node) -> Option<KafkaSink> {
@@ -119,4 +146,24 @@ impl Check<'_> {
             commands::check(name.constant()?, &known).map_err(|why| self.report.blame(at, why)).ok()?;
         Some(CommandTemplate { name, key: key.clone(), rest: rest.to_vec() })
     }
+}
+
+fn check_version_field(field: &Path, write: &Write) -> Result<(), Mistake> {
+    let names = field.names().ok_or("`only_if_newer` names a field, and no item of a list")?;
+    let written: Vec<&str> = match write {
+        Write::Hset(_) if names.len() > 1 => {
+            return Err(Mistake::new("a hash has only top-level fields")
+                .hint(format!("write `{field}` to a field of its own under `fields`, and name that")));
+        }
+        Write::Hset(Hset { fields: Some(fields), .. }) => fields.keys().map(String::as_str).collect(),
+        Write::Setex(Setex { value: ValueTemplate::Map(fields), .. }) => {
+            fields.iter().map(|(name, _)| &**name).collect()
+        }
+        _ => return Ok(()),
+    };
+    if written.contains(&names[0]) {
+        return Ok(());
+    }
+    Err(Mistake::new(format!("`{field}` is not written, so there would be nothing to compare with"))
+        .hint(suggest(names[0], written)))
 }

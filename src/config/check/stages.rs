@@ -1,17 +1,15 @@
 //! Checks each stage by itself, and loads its script.
 
+use std::path::PathBuf;
+
 use super::Check;
-use crate::config::plan::{self, Fold, Kind, Read, Script, Shape};
-use crate::config::spec::{Lookup, Lua, Stage, Window};
+use crate::config::plan::{self, Kind, Read, Script};
+use crate::config::spec::{Lookup, Lua, Stage};
 use crate::config::text::mask;
 use crate::config::text::read_text;
 use crate::config::text::tree::Node;
 use crate::model::json::Doc;
 use crate::model::mistake::Mistake;
-use crate::model::time::millis;
-
-/// A late record may update every window that it is in, all in one commit.
-const MAX_OVERLAP: i64 = 10_000;
 
 impl Check<'_> {
     pub(super) fn stage(&mut self, stage: &Stage, at: &Node) -> Option<Kind> {
@@ -55,7 +53,7 @@ impl Check<'_> {
     }
 
     fn lookup(&mut self, lookup: &Lookup, at: &Node) -> Option<plan::Lookup> {
-        self.exactly_one(at, &["get", "hgetall", "hget", "sismember", "table"])?;
+        self.exactly_one(at, &["get", "hgetall", "hget", "sismember", "smembers", "zscore", "table"])?;
         if let Some(table) = &lookup.table {
             return self.sql_lookup(lookup, table, at);
         }
@@ -63,7 +61,9 @@ impl Check<'_> {
         let (read, key, argument) = (lookup.get.as_ref().map(|key| (Read::Get, key, None)))
             .or(lookup.hgetall.as_ref().map(|key| (Read::Hgetall, key, None)))
             .or(lookup.hget.as_ref().map(|hget| (Read::Hget, &hget.key, Some(&hget.field))))
-            .or(lookup.sismember.as_ref().map(|set| (Read::Sismember, &set.key, Some(&set.member))))?;
+            .or(lookup.sismember.as_ref().map(|set| (Read::Sismember, &set.key, Some(&set.member))))
+            .or(lookup.smembers.as_ref().map(|key| (Read::Smembers, key, None)))
+            .or(lookup.zscore.as_ref().map(|set| (Read::Zscore, &set.key, Some(&set.member))))?;
         let connection = self.connection(lookup.redis, at)?;
         Some(plan::Lookup {
             kind: plan::LookupPlan::Redis { connection, read },
@@ -72,64 +72,17 @@ impl Check<'_> {
         })
     }
 
-    fn window(&mut self, window: &Window, at: &Node) -> Option<plan::Window> {
-        let has_shape = self.exactly_one(at, &["tumbling", "sliding", "session"]);
-        self.exactly_one(at, &["aggregate", "lua"]).and(has_shape)?;
-        let sliding = window.sliding.as_ref().map(|sliding| (sliding.size, sliding.step));
-        let shape = match sliding.or(window.tumbling.map(|size| (size, size))) {
-            Some((size, step)) => Shape::Sliding { size: millis(size.0), step: millis(step.0) },
-            None => Shape::Session { gap: millis(window.session?.0) },
-        };
-        match shape {
-            Shape::Sliding { size, step } if step > size => {
-                self.report.blame(
-                    at.at("sliding"),
-                    "`step` is longer than `size`, so some records would be in no window",
-                );
-            }
-            Shape::Sliding { size, step } if size / step > MAX_OVERLAP => {
-                self.report.blame(
-                    at.at("sliding"),
-                    Mistake::new(format!("a record would be in over {MAX_OVERLAP} windows"))
-                        .hint("take a longer `step`"),
-                );
-            }
-            Shape::Session { .. } if window.timezone.is_some() => {
-                self.report.blame(
-                    at.at("timezone"),
-                    "sessions are not aligned to a clock, so they take no `timezone`",
-                );
-            }
-            _ => {}
-        }
-        let fold = match (&window.aggregate, &window.lua) {
-            (Some(fields), _) => {
-                for name in
-                    fields.keys().filter(|name| ["key", "start", "end", "final"].contains(&name.as_str()))
-                {
-                    self.report.blame(
-                        at.at("aggregate").at(name),
-                        Mistake::new(format!("every result already has `{name}`"))
-                            .hint("choose another name"),
-                    );
-                }
-                Fold::Builtin(fields.clone().into_iter().collect())
-            }
-            (None, lua) => {
-                let needs: &[_] = if window.tumbling.is_some() { &["add"] } else { &["add", "merge"] };
-                Fold::Lua(self.script(lua.as_ref()?, needs, at.at("lua"))?)
-            }
-        };
-        Some(plan::Window {
-            shape,
-            zone: window.timezone.clone().map(|zone| zone.0),
-            lateness: millis(window.allowed_lateness.0),
-            emit_every: window.emit_every.map(|every| millis(every.0)),
-            fold,
-        })
+    /// For code that stands in the pipeline file: the file's name, the empty lines that put the code on its own
+    /// line, and the file's folder.
+    pub(super) fn inline_place(&self, at: &Node) -> Option<(String, String, PathBuf)> {
+        let (line, first) = self.report.position(&at.place);
+        let padding = "\n".repeat(line - usize::from(!matches!(first, Some('|' | '>'))));
+        let layer = self.report.layer_name(at.place.layer);
+        let file = std::path::Path::new(layer).file_name()?.to_string_lossy().into_owned();
+        Some((file, padding, self.report.folder(at.place.layer).to_path_buf()))
     }
 
-    fn script(&mut self, lua: &Lua, needs: &'static [&'static str], at: &Node) -> Option<Script> {
+    pub(super) fn script(&mut self, lua: &Lua, needs: &'static [&'static str], at: &Node) -> Option<Script> {
         self.exactly_one(at, &["file", "source"])?;
         let secrets = at.get("params").map(mask::secrets_under).unwrap_or_default();
         let (at, label, code, folder) = if let Some(file) = &lua.file {
@@ -139,8 +92,7 @@ impl Check<'_> {
             (at, file.0.file_name()?.to_string_lossy().into_owned(), code, file.0.parent()?.to_path_buf())
         } else {
             let at = at.at("source");
-            let (line, first) = self.report.position(&at.place);
-            if first == Some('>') {
+            if self.report.position(&at.place).1 == Some('>') {
                 self.report.blame(
                     at,
                     Mistake::new(
@@ -150,10 +102,8 @@ impl Check<'_> {
                 );
                 return None;
             }
-            let padding = "\n".repeat(line - usize::from(first != Some('|')));
-            let file = std::path::Path::new(self.report.layer_name(at.place.layer)).file_name()?;
-            let folder = self.report.folder(at.place.layer).to_path_buf();
-            (at, file.to_string_lossy().into_owned(), padding + lua.source.as_ref()?, folder)
+            let (file, padding, folder) = self.inline_place(at)?;
+            (at, file, padding + lua.source.as_ref()?, folder)
         };
         let mut params = Doc::default();
         let map = params.begin_map();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Check;
-use crate::config::plan::{Input, Keying, Kind, Node, NodeId, Output};
+use crate::config::plan::{Input, Keying, Kind, Node, NodeId, Output, Script};
 use crate::config::spec::scalars::{Either, OneOrMany, Period, Text};
-use crate::config::spec::{OnError, Pipeline, Stage};
+use crate::config::spec::{OnError, OnUnavailable, Pipeline, Stage};
 use crate::config::text::suggest;
 use crate::config::text::tree;
 use crate::model::Name;
@@ -25,6 +25,8 @@ struct Draft<'a> {
     is_sink: bool,
     from: Vec<String>,
     stage: Option<Stage>,
+    condition: Option<Script>,
+    is_best_effort: bool,
     timeout: Duration,
     on_error: OnError,
     expect_output_within: Option<Period>,
@@ -78,6 +80,8 @@ impl Check<'_> {
                 name: draft.name,
                 kind: draft.kind.take()?,
                 keying,
+                condition: draft.condition.take(),
+                is_best_effort: draft.is_best_effort,
                 inputs,
                 outputs: vec![Output::default()],
                 timeout: draft.timeout,
@@ -100,6 +104,8 @@ impl Check<'_> {
             is_sink: false,
             from: Vec::new(),
             stage: None,
+            condition: None,
+            is_best_effort: false,
             timeout: Duration::ZERO,
             on_error,
             expect_output_within: None,
@@ -126,6 +132,7 @@ impl Check<'_> {
                 timeout: stage.timeout.get_or_insert(timeout).0,
                 expect_output_within: stage.expect_output_within,
                 stage: Some(stage.clone()),
+                condition: stage.condition.as_ref().and_then(|text| self.condition(&text.0, at)),
                 ..blank(stage.name, at, self.stage(stage, at), stage.on_error)
             });
             before = vec![stage.name];
@@ -137,6 +144,8 @@ impl Check<'_> {
                 timeout: sink.timeout.get_or_insert(Period::secs(5)).0,
                 expect_output_within: sink.expect_output_within,
                 is_sink: true,
+                condition: sink.condition.as_ref().and_then(|text| self.condition(&text.0, at)),
+                is_best_effort: sink.on_unavailable == OnUnavailable::Drop,
                 ..blank(sink.name, at, self.sink(sink, at), sink.on_error)
             });
         }

@@ -27,6 +27,8 @@ pub struct Fingerprint {
 struct WindowPrint {
     shape: Shape,
     zone: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    offset: Option<i64>,
     /// Each field and its aggregate, or `None` where a script does the folding.
     aggregates: Option<Vec<(String, String)>>,
 }
@@ -44,6 +46,7 @@ impl Fingerprint {
         let window = window.map(|window| WindowPrint {
             shape: window.shape,
             zone: window.zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC").into(),
+            offset: Some(window.offset).filter(|offset| *offset != 0),
             aggregates: match &window.fold {
                 Fold::Builtin(fields) => {
                     Some(fields.iter().map(|(name, of)| (name.clone(), of.to_string())).collect())
@@ -81,7 +84,11 @@ impl fmt::Display for Fingerprint {
             let show = |ms: i64| show_duration(Duration::from_millis(ms as u64));
             match window.shape {
                 Shape::Sliding { size, step } => write!(f, ", {} every {}", show(size), show(step))?,
+                Shape::Months { size, step } => write!(f, ", {size}mo every {step}mo")?,
                 Shape::Session { gap } => write!(f, ", session {}", show(gap))?,
+            }
+            if let Some(offset) = window.offset {
+                write!(f, " moved by {}{}", if offset < 0 { "-" } else { "" }, show(offset.abs()))?;
             }
             write!(f, " in {}", window.zone)?;
             match &window.aggregates {

@@ -25,6 +25,8 @@ pub enum Read {
     Hgetall,
     Hget,
     Sismember,
+    Smembers,
+    Zscore,
 }
 
 impl Read {
@@ -34,6 +36,8 @@ impl Read {
             Self::Hgetall => "HGETALL",
             Self::Hget => "HGET",
             Self::Sismember => "SISMEMBER",
+            Self::Smembers => "SMEMBERS",
+            Self::Zscore => "ZSCORE",
         }
     }
 }

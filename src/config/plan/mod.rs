@@ -54,6 +54,10 @@ pub struct Node {
     pub name: Name,
     pub kind: Kind,
     pub keying: Option<Keying>,
+    /// Its `where`, as a script whose `process` gives the expression.
+    pub condition: Option<Script>,
+    /// Whether it is a sink with `on_unavailable: drop`.
+    pub is_best_effort: bool,
     pub inputs: Vec<Input>,
     /// The main output, then the named ones that something reads.
     pub outputs: Vec<Output>,
@@ -112,12 +116,29 @@ pub struct Script {
     pub needs: &'static [&'static str],
 }
 
+/// A connection of the config.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Server {
+    Redis(Name),
+    Sql(Name),
+}
+
 /// Lengths are in ms. A tumbling window is one whose step is its size.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
-    Sliding { size: i64, step: i64 },
-    Session { gap: i64 },
+    Sliding {
+        size: i64,
+        step: i64,
+    },
+    /// Like `Sliding`, with lengths in months.
+    Months {
+        size: i64,
+        step: i64,
+    },
+    Session {
+        gap: i64,
+    },
 }
 
 pub enum Fold {
@@ -129,6 +150,10 @@ pub enum Fold {
 pub struct Window {
     pub shape: Shape,
     pub zone: Option<TimeZone>,
+    /// The ms by which every boundary is moved, on the local clock.
+    pub offset: i64,
+    pub emits_only_latest: bool,
+    pub emits_empty: bool,
     pub lateness: i64,
     pub emit_every: Option<i64>,
     pub fold: Fold,
@@ -171,6 +196,21 @@ impl Node {
 
     pub fn sink(&self) -> Option<&SinkPlan> {
         if let Kind::Sink(sink) = &self.kind { Some(sink) } else { None }
+    }
+
+    /// The connection that a sink writes to, or that a lookup reads from.
+    pub fn server(&self) -> Option<Server> {
+        match &self.kind {
+            Kind::Sink(SinkPlan::Redis { connection, .. })
+            | Kind::Lookup(Lookup { kind: LookupPlan::Redis { connection, .. }, .. }) => {
+                Some(Server::Redis(*connection))
+            }
+            Kind::Sink(SinkPlan::Sql(SqlSink { connection, .. }))
+            | Kind::Lookup(Lookup { kind: LookupPlan::Sql(SqlLookup { connection, .. }), .. }) => {
+                Some(Server::Sql(*connection))
+            }
+            Kind::Sink(SinkPlan::Kafka(_)) | Kind::Source(_) | Kind::Lua { .. } | Kind::Window(_) => None,
+        }
     }
 
     pub fn sql_sink(&self) -> Option<&SqlSink> {
@@ -249,8 +289,23 @@ impl Plan {
         self.nodes.iter().flat_map(move |node| subjects(node).map(|subject| (node.name, subject)))
     }
 
-    /// The limit on a request that serves no sink, or several: the shortest of the sinks' timeouts.
+    /// Whether the sinks that write to this server have `on_unavailable: drop`.
+    pub fn is_best_effort(&self, server: Server) -> bool {
+        self.nodes.iter().any(|node| node.is_best_effort && node.server() == Some(server))
+    }
+
+    /// Whether nothing but such sinks uses it, so that the pipeline can start while it is away.
+    pub fn can_do_without(&self, server: Server) -> bool {
+        self.is_best_effort(server)
+            && self.nodes.iter().all(|node| node.is_best_effort || node.server() != Some(server))
+            && self.query_tables.values().all(|table| Server::Sql(table.connection) != server)
+    }
+
+    /// The limit on a request that serves no sink, or several: the shortest timeout of the sinks that are waited for.
     pub fn shortest_sink_timeout(&self) -> Option<&Node> {
-        self.nodes.iter().filter(|node| node.is_sink()).min_by_key(|node| node.timeout)
+        self.nodes
+            .iter()
+            .filter(|node| node.is_sink() && !node.is_best_effort)
+            .min_by_key(|node| node.timeout)
     }
 }

@@ -6,6 +6,7 @@ use super::format::{Output, Subject};
 use super::sql::SqlSink;
 use crate::config::spec::{self, Argument, Pipeline};
 use crate::model::Name;
+use crate::model::path::Path;
 use crate::model::row_writes::Destination;
 use crate::model::template::Template;
 use crate::model::writes::{KAFKA, Part, Writes};
@@ -84,7 +85,7 @@ impl SinkPlan {
     pub fn overwrites(&self) -> bool {
         let replaces = |name: &str| name.contains("SET") && !name.ends_with("NX") || name == "ZADD";
         match self {
-            Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => true,
+            Self::Redis { write: Write::Setex(_) | Write::Hset(_), .. } => self.version_field().is_none(),
             Self::Redis { write: Write::Commands(commands), .. } => {
                 commands.iter().any(|command| replaces(command.name))
             }
@@ -93,6 +94,15 @@ impl SinkPlan {
                 let Destination { columns, key, add, .. } = &*sink.destination;
                 sink.destination.is_upsert() && columns.len() != key.len() + add.len()
             }
+        }
+    }
+
+    /// Its `only_if_newer`.
+    pub fn version_field(&self) -> Option<&Path> {
+        match self {
+            Self::Redis { write: Write::Setex(setex), .. } => setex.only_if_newer.as_ref(),
+            Self::Redis { write: Write::Hset(hset), .. } => hset.only_if_newer.as_ref(),
+            Self::Redis { write: Write::Commands(_), .. } | Self::Kafka(_) | Self::Sql(_) => None,
         }
     }
 

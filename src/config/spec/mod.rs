@@ -1,7 +1,9 @@
 //! The pipeline file as it is written. The doc comments here are what users see in their editors.
 
+mod aggregate;
 mod connections;
 mod format;
+mod lua;
 mod on_error;
 pub mod redis_url;
 pub mod scalars;
@@ -10,20 +12,25 @@ mod source;
 mod sql;
 mod stage;
 mod test;
+mod value;
+mod window;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use aggregate::*;
 pub use connections::*;
 pub use format::*;
+pub use lua::*;
 pub use on_error::OnError;
 pub use sink::*;
 pub use source::*;
 pub use sql::*;
 pub use stage::*;
 pub use test::*;
+pub use window::*;
 
 use self::scalars::{Count, File, Listen, Period, Size, Text, Topic};
 use super::text::SpecialKeys;

@@ -15,6 +15,7 @@ use super::sql::{Insert, Upsert};
 use crate::model::mistake::Mistake;
 use crate::model::path::Path;
 use crate::model::template::Template;
+use crate::model::value_template::ValueTemplate;
 use crate::model::{Name, units};
 
 /// Give exactly one of `setex`, `hset`, `commands`, `kafka`, `insert` and `upsert`.
@@ -32,6 +33,12 @@ pub struct Sink {
     pub on_error: OnError,
     /// Report a stall when input arrived, yet nothing was written for this long.
     pub expect_output_within: Option<Period>,
+    /// A Lua expression on `event`. A record that does not meet it is left out, and counted.
+    #[serde(rename = "where")]
+    pub condition: Option<Text>,
+    /// What happens while its server takes no writes.
+    #[serde(default)]
+    pub on_unavailable: OnUnavailable,
     /// The Redis connection to write to.
     pub redis: Option<Name>,
     /// Writes a string with a time to live.
@@ -48,6 +55,16 @@ pub struct Sink {
     pub upsert: Option<Upsert>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnUnavailable {
+    /// The task stalls by name, and loses nothing.
+    #[default]
+    Wait,
+    /// The writes are dropped and counted, and the other sinks go on.
+    Drop,
+}
+
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Setex {
@@ -55,9 +72,11 @@ pub struct Setex {
     pub key: Template,
     /// A duration, `never`, or a template that gives seconds or a duration. Zero or less deletes the key.
     pub ttl: Ttl,
-    /// What to write; by default the whole record.
-    #[serde(default = "Template::whole_record")]
-    pub value: Template,
+    /// What to write: a template, or a map of them, which becomes JSON. By default the whole record.
+    #[serde(default = "ValueTemplate::whole_record")]
+    pub value: ValueTemplate,
+    /// A field of the value that holds a number or a time. The write is left out if the stored JSON has a higher one.
+    pub only_if_newer: Option<Path>,
     /// Up to this much is added to each TTL, so that keys do not all expire together.
     #[serde(default)]
     pub jitter: Span,
@@ -73,6 +92,11 @@ pub struct Hset {
     pub ttl: Ttl,
     /// The fields to write; by default every top-level field. A null removes one.
     pub fields: Option<BTreeMap<String, Template>>,
+    /// Like `ttl`, for each field that is written. It takes Redis 7.4 or Valkey 9.
+    #[serde(default)]
+    pub field_ttl: Ttl,
+    /// A written field that holds a number or a time. The write is left out if the stored hash has a higher one.
+    pub only_if_newer: Option<Path>,
 }
 
 pub type Argument = Either<Template, Spread>;
@@ -91,9 +115,9 @@ pub struct KafkaSink {
     pub topic: Topic,
     /// The record's key, which chooses its partition as Java clients do. By default none.
     pub key: Option<Template>,
-    /// What to write; by default the whole record.
-    #[serde(default = "Template::whole_record")]
-    pub value: Template,
+    /// What to write: a template, or a map of them, which becomes JSON. By default the whole record.
+    #[serde(default = "ValueTemplate::whole_record")]
+    pub value: ValueTemplate,
     /// Headers to add, beside `etl-id`.
     #[serde(default)]
     pub headers: BTreeMap<String, Template>,

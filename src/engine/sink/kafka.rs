@@ -10,6 +10,7 @@ use crate::model::json::Doc;
 use crate::model::message::{Message, Messages};
 use crate::model::record::Record;
 use crate::model::template::Template;
+use crate::model::value_template::ValueTemplate;
 use crate::schema::RecordType;
 
 pub fn render(
@@ -27,7 +28,7 @@ pub fn render(
         return Err("a deletion becomes a tombstone, which needs the sink's `key`".into());
     }
     let value = (!deletion)
-        .then(|| encode(&sink.value, setup.record_type(value_output), "value", record))
+        .then(|| encode_value(&sink.value, setup.record_type(value_output), record))
         .transpose()?;
     let mut headers = Vec::new();
     for (name, template) in &sink.headers {
@@ -42,6 +43,20 @@ pub fn render(
     out.push(Message { author, topic: sink.topic.0, partition: None, key, value, headers });
     counts.output += 1;
     Ok(())
+}
+
+fn encode_value(
+    value: &ValueTemplate,
+    record_type: Option<&RecordType>,
+    record: Record,
+) -> Result<Vec<u8>, String> {
+    match (value, record_type) {
+        (ValueTemplate::Text(template), _) => encode(template, record_type, "value", record),
+        (_, None) => value.rendered(record),
+        (_, Some(record_type)) => record_type
+            .write(value.to_doc(record)?.root())
+            .map_err(|why| format!("the value does not fit its schema: {why}")),
+    }
 }
 
 fn encode(

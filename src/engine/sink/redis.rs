@@ -1,5 +1,7 @@
 //! Renders a record as Redis commands.
 
+use std::borrow::Cow;
+
 use crate::config::plan::{CommandTemplate, Write};
 use crate::config::spec::scalars::Either;
 use crate::config::spec::{Hset, Setex, Ttl};
@@ -7,7 +9,10 @@ use crate::model::commands::{Author, Commands, MAX_TTL};
 use crate::model::counts::{Counts, Dropped};
 use crate::model::dead_letter::{DeadLetter, Resume};
 use crate::model::json::{Doc, Kind, Value};
+use crate::model::only_if_newer::{GUARD, version};
+use crate::model::path::Path;
 use crate::model::record::Record;
+use crate::model::split::ARGUMENTS_PER_PART;
 use crate::model::template::Template;
 use crate::model::units::parse_duration;
 
@@ -18,11 +23,8 @@ pub fn render(
     out: &mut Commands,
     counts: &mut Counts,
 ) -> Result<(), String> {
-    let mut writer = Writer { record, author, out, expired: false };
+    let mut writer = Writer { record, author, out, expired: false, is_chaining: false };
     let written = match write {
-        Write::Setex(Setex { key, .. }) | Write::Hset(Hset { key, .. }) if record.meta.deletion => {
-            writer.begin("DEL", key, false)
-        }
         Write::Commands(_) if record.meta.deletion => {
             counts.drop(Dropped::Deletion);
             return Ok(());
@@ -52,16 +54,22 @@ pub fn repeat(letter: &DeadLetter, author: Author, out: &mut Commands) -> Option
     out.keep().ok()
 }
 
+/// A hash field's name, and where its value comes from; `None` removes it.
+type Field<'a> = (Cow<'a, [u8]>, Option<Either<&'a Template, Value<'a>>>);
+
 struct Writer<'a> {
     record: Record<'a>,
     author: Author,
     out: &'a mut Commands,
     expired: bool,
+    /// Whether a command has been begun, so that the next can be chained to it.
+    is_chaining: bool,
 }
 
-impl Writer<'_> {
-    fn begin(&mut self, name: &str, key: &Template, chained: bool) -> Result<(), String> {
-        self.out.begin(name.as_bytes(), self.author, chained);
+impl<'a> Writer<'a> {
+    /// All the commands of a `setex` or an `hset` are one chain.
+    fn begin(&mut self, name: &str, key: &Template) -> Result<(), String> {
+        self.out.begin(name.as_bytes(), self.author, std::mem::replace(&mut self.is_chaining, true));
         self.out.word_with(|out| {
             let start = out.len();
             key.render(self.record, out)?;
@@ -94,14 +102,14 @@ impl Writer<'_> {
         self.out.word(itoa::Buffer::new().format(number).as_bytes());
     }
 
-    /// Seconds, or `None` for a key that stays.
-    fn ttl(&mut self, ttl: &Ttl) -> Result<Option<i64>, String> {
+    /// Seconds, or `None` for what stays.
+    fn seconds(&self, ttl: &Ttl) -> Result<Option<i64>, String> {
         let template = match ttl {
             Ttl::Never => return Ok(None),
             Ttl::Seconds(seconds) => return Ok(Some(*seconds)),
             Ttl::Computed(template) => template,
         };
-        let text = template.rendered(self.record).map_err(|why| format!("ttl: {why}"))?;
+        let text = template.rendered(self.record)?;
         let text = String::from_utf8_lossy(&text);
         if text == "never" {
             return Ok(None);
@@ -111,18 +119,54 @@ impl Writer<'_> {
             length.parse::<f64>().ok().or_else(|| parse_duration(length).ok().map(|ttl| ttl.as_secs_f64()));
         let seconds =
             seconds.map(|seconds| (sign * seconds).ceil()).filter(|seconds| *seconds <= MAX_TTL as f64);
-        let seconds = seconds
-            .ok_or_else(|| format!("ttl: `{text:.60}` is not a usable number of seconds or duration"))?
-            as i64;
-        self.expired = seconds <= 0;
-        Ok(Some(seconds))
+        let seconds =
+            seconds.ok_or_else(|| format!("`{text:.60}` is not a usable number of seconds or duration"))?;
+        Ok(Some(seconds as i64))
+    }
+
+    /// The key's TTL. One that has run out makes the record's write a deletion.
+    fn key_ttl(&mut self, ttl: &Ttl) -> Result<Option<i64>, String> {
+        let seconds = self.seconds(ttl).map_err(|why| format!("ttl: {why}"))?;
+        self.expired = seconds.is_some_and(|seconds| seconds <= 0);
+        Ok(seconds)
+    }
+
+    /// Begins the chain with the guard of `only_if_newer`. A deletion that has no version is not held back.
+    fn guard(
+        &mut self,
+        key: &Template,
+        read: &str,
+        field: &Path,
+        text: Result<Vec<u8>, String>,
+    ) -> Result<(), String> {
+        let checked = text.and_then(|text| match version(&text) {
+            Some(_) => Ok(text),
+            None => Err(format!(
+                "`{field}` is `{:.60}`, which is neither a number nor a time such as 2025-01-31T09:30:00Z",
+                String::from_utf8_lossy(&text)
+            )),
+        });
+        let text = match checked {
+            Err(_) if self.record.meta.deletion => return Ok(()),
+            checked => checked.map_err(|why| format!("only_if_newer: {why}"))?,
+        };
+        self.begin(GUARD, key)?;
+        self.out.word(read.as_bytes());
+        self.out.word(&text);
+        field.names().into_iter().flatten().for_each(|name| self.out.word(name.as_bytes()));
+        Ok(())
     }
 
     fn setex(&mut self, setex: &Setex) -> Result<(), String> {
-        match self.ttl(&setex.ttl)? {
-            Some(..=0) => return self.begin("DEL", &setex.key, false),
+        if let Some(field) = &setex.only_if_newer {
+            let text = setex.value.rendered_field(&field.names().unwrap_or_default(), self.record);
+            self.guard(&setex.key, "GET", field, text)?;
+        }
+        let ttl = if self.record.meta.deletion { Some(0) } else { self.key_ttl(&setex.ttl)? };
+        match ttl {
+            Some(..=0) => return self.begin("DEL", &setex.key),
             Some(seconds) => {
-                self.begin("SETEX", &setex.key, false)?;
+                self.begin("SETEX", &setex.key)?;
                 // Taken from the key, so that a replay and a test give the same TTL.
                 let jitter = match setex.jitter.0.as_secs() {
                     0 => 0,
@@ -130,69 +174,79 @@ impl Writer<'_> {
                 };
                 self.number(seconds + jitter as i64);
             }
-            None => self.begin("SET", &setex.key, false)?,
+            None => self.begin("SET", &setex.key)?,
         }
-        self.word(&setex.value)
+        self.out.word_with(|out| setex.value.render(self.record, out))
     }
 
-    fn hset(&mut self, hset: &Hset) -> Result<(), String> {
-        let ttl = self.ttl(&hset.ttl)?;
-        if self.expired {
-            return self.begin("DEL", &hset.key, false);
+    fn hset(&mut self, hset: &'a Hset) -> Result<(), String> {
+        if let Some(field) = &hset.only_if_newer {
+            let text = match hset.fields.as_ref().and_then(|fields| fields.get(field.top()?)) {
+                Some(template) => template.rendered(self.record),
+                None => text_of(field, self.record.doc),
+            };
+            self.guard(&hset.key, "HGET", field, text)?;
         }
-        let doc = self.record.doc;
-        // Each field's name, and where its value comes from; `None` removes it.
-        let mut fields = Vec::new();
-        match &hset.fields {
-            Some(templates) => {
-                // A field whose column the database did not send keeps what is stored.
-                for (name, template) in
-                    templates.iter().filter(|(_, template)| !template.reads_unavailable(self.record))
-                {
-                    let is_null =
-                        template.only_field().and_then(|path| path.find(doc)).is_some_and(Value::is_null);
-                    fields.push((name.as_bytes().into(), (!is_null).then_some(Either::One(template))));
-                }
-            }
-            None if doc.root().kind() == Kind::Map => {
-                let pairs = doc.root().pairs();
-                fields.extend(pairs.map(|(name, value)| {
-                    (name.string().unwrap_or_default(), (!value.is_null()).then_some(Either::Many(value)))
-                }));
-                fields.reverse();
-                fields.sort_by(|a, b| a.0.cmp(&b.0));
-                fields.dedup_by(|a, b| a.0 == b.0);
-            }
-            None => {
-                return Err(format!(
-                    "the record is {}, so it has no fields for a hash",
-                    doc.root().type_name()
-                ));
-            }
+        let ttl = if self.record.meta.deletion { Some(0) } else { self.key_ttl(&hset.ttl)? };
+        if let Some(..=0) = ttl {
+            return self.begin("DEL", &hset.key);
         }
-        if fields.is_empty() && hset.fields.is_none() {
-            return Err("the record has no fields for a hash".into());
+        let (set, removed): (Vec<_>, Vec<_>) =
+            self.fields(hset)?.into_iter().partition(|(_, value)| value.is_some());
+        if !set.is_empty() {
+            self.begin("HSET", &hset.key)?;
         }
-        let sets = fields.iter().any(|(_, value)| value.is_some());
-        if sets {
-            self.begin("HSET", &hset.key, false)?;
-        }
-        for (name, value) in fields.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+        for (name, value) in set.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
             self.out.word(name);
             match value {
                 Either::One(template) => self.word(template)?,
                 Either::Many(value) => self.field(*value)?,
             }
         }
-        if fields.iter().any(|(_, value)| value.is_none()) {
-            self.begin("HDEL", &hset.key, sets)?;
-            fields.iter().filter(|(_, value)| value.is_none()).for_each(|(name, _)| self.out.word(name));
+        if !removed.is_empty() {
+            self.begin("HDEL", &hset.key)?;
+            removed.iter().for_each(|(name, _)| self.out.word(name));
+        }
+        if let Some(seconds) = self.seconds(&hset.field_ttl).map_err(|why| format!("field_ttl: {why}"))? {
+            for part in set.chunks(ARGUMENTS_PER_PART) {
+                self.begin("HEXPIRE", &hset.key)?;
+                self.number(seconds.max(0));
+                self.out.word(b"FIELDS");
+                self.number(part.len() as i64);
+                part.iter().for_each(|(name, _)| self.out.word(name));
+            }
         }
         if let Some(seconds) = ttl {
-            self.begin("EXPIRE", &hset.key, !fields.is_empty())?;
+            self.begin("EXPIRE", &hset.key)?;
             self.number(seconds);
         }
         Ok(())
+    }
+
+    fn fields(&self, hset: &'a Hset) -> Result<Vec<Field<'a>>, String> {
+        let (record, root) = (self.record, self.record.doc.root());
+        if let Some(templates) = &hset.fields {
+            // A field whose column the database did not send keeps what is stored.
+            let known = templates.iter().filter(|(_, template)| !template.reads_unavailable(record));
+            let field = |(name, template): (&'a String, &'a Template)| {
+                (name.as_bytes().into(), (!template.is_null(record)).then_some(Either::One(template)))
+            };
+            return Ok(known.map(field).collect());
+        }
+        if root.kind() != Kind::Map {
+            return Err(format!("the record is {}, so it has no fields for a hash", root.type_name()));
+        }
+        let field = |(name, value): (Value<'a>, Value<'a>)| {
+            (name.string().unwrap_or_default(), (!value.is_null()).then_some(Either::Many(value)))
+        };
+        let mut fields: Vec<Field> = root.pairs().map(field).collect();
+        fields.reverse();
+        fields.sort_by(|a, b| a.0.cmp(&b.0));
+        fields.dedup_by(|a, b| a.0 == b.0);
+        if fields.is_empty() {
+            return Err("the record has no fields for a hash".into());
+        }
+        Ok(fields)
     }
 
     fn command(&mut self, command: &CommandTemplate) -> Result<(), String> {
@@ -208,10 +262,16 @@ impl Writer<'_> {
                 return Err(format!("`{}` must be a list without nulls to be spread", spread.spread));
             }
         }
-        self.begin(command.name, &command.key, false)?;
+        self.is_chaining = false;
+        self.begin(command.name, &command.key)?;
         command.rest.iter().try_for_each(|word| match word {
             Either::One(template) => self.word(template),
             Either::Many(spread) => spread.spread.require(doc)?.items().try_for_each(|item| self.value(item)),
         })
     }
+}
+
+fn text_of(field: &Path, doc: &Doc) -> Result<Vec<u8>, String> {
+    let mut text = Vec::new();
+    field.require(doc)?.render(&mut text).map(|()| text)
 }

@@ -51,11 +51,10 @@ fn put_columns(
         }
         let in_column = |why| format!("column `{column}`: {why}");
         row.key(column.as_bytes());
-        match template.only_value(record).map_err(in_column)? {
-            Some(value) if value.is_null() && is_key => return Err(in_column("a key cannot be null".into())),
-            Some(value) => row.value(value),
-            None => row.string(&template.rendered(record).map_err(in_column)?),
+        if is_key && template.is_null(record) {
+            return Err(in_column("a key cannot be null".into()));
         }
+        template.put(record, row).map_err(in_column)?;
     }
     Ok(())
 }

@@ -1,7 +1,11 @@
-//! The built-in aggregates. Each gives the same result in whatever order records and panes come.
+//! The built-in aggregates. Each gives the same result in whatever order records and panes come, except
+//! `top` over more values than it counts exactly.
+
+use std::borrow::Cow;
 
 use hashbrown::HashSet;
 
+use super::sketch::{Frequent, Histogram, UniqueCount};
 use super::total::Total;
 use crate::config::spec::{Aggregate, Function};
 use crate::model::Key;
@@ -90,6 +94,9 @@ pub enum Cell {
     Extreme(Option<Number>),
     Pick(Option<Box<Pick>>),
     Distinct(Box<Members>),
+    ApproxDistinct(Box<UniqueCount>),
+    Top(Box<Frequent>),
+    Percentile(Box<Histogram>),
 }
 
 /// What one record gives one aggregate. Reading it can fail; adding it cannot.
@@ -105,8 +112,11 @@ impl<'a> Given<'a> {
     pub fn read(aggregate: &Aggregate, doc: &'a Doc) -> Result<Self, String> {
         let Some(value) = aggregate.field.present(doc) else { return Ok(Self::Nothing) };
         match aggregate.function {
-            Function::Sum | Function::Avg | Function::Min | Function::Max => {
+            Function::Sum | Function::Avg | Function::Min | Function::Max | Function::Percentile => {
                 Self::numeric(aggregate.function, value).map_err(|why| format!("{aggregate}: {why}"))
+            }
+            Function::Top if value.raw().len() > Frequent::MAX_VALUE_BYTES => {
+                Err(format!("{aggregate}: the value is longer than 1KiB"))
             }
             _ => Ok(Self::Value(value)),
         }
@@ -122,13 +132,25 @@ impl<'a> Given<'a> {
             .filter(|inside| matches!(inside.kind(), Kind::Integer | Kind::Float));
         let value = inside.unwrap_or(value);
         Ok(match (function, Number::of(value)?) {
-            (Function::Min | Function::Max, number) => Self::Number(number),
+            (Function::Percentile, number) if number.float().abs() >= Histogram::LIMIT => {
+                return Err("the number is too large".into());
+            }
+            (Function::Min | Function::Max | Function::Percentile, number) => Self::Number(number),
             (_, Number::Integer(integer)) => Self::Amount(Total::of_integer(integer)),
             (_, Number::Float(float)) => {
                 Self::Amount(Total::of_decimal(&String::from_utf8_lossy(value.raw()), float))
             }
         })
     }
+}
+
+/// A value as a template gives it, which is the same however a string or a whole number is spelled.
+#[inline]
+fn member(value: Value<'_>) -> Cow<'_, [u8]> {
+    let mut rendered = Vec::new();
+    let is_plain =
+        matches!(value.kind(), Kind::Plain | Kind::Integer) || value.render(&mut rendered).is_err();
+    if is_plain { value.raw().into() } else { rendered.into() }
 }
 
 impl Cell {
@@ -139,6 +161,9 @@ impl Cell {
             Function::Min | Function::Max => Self::Extreme(None),
             Function::First | Function::Last => Self::Pick(None),
             Function::Distinct => Self::Distinct(Box::default()),
+            Function::ApproxDistinct => Self::ApproxDistinct(Box::default()),
+            Function::Top => Self::Top(Box::default()),
+            Function::Percentile => Self::Percentile(Box::default()),
         }
     }
 
@@ -147,8 +172,18 @@ impl Cell {
             + match self {
                 Self::Pick(Some(pick)) => size_of::<Pick>() + 2 * pick.value.text().len(),
                 Self::Distinct(members) => size_of::<Members>() + members.bytes,
-                _ => 0,
+                _ => self.sketch_bytes(),
             }
+    }
+
+    /// The size of a summary, which is stored whole at each commit that changes it.
+    pub fn sketch_bytes(&self) -> usize {
+        match self {
+            Self::ApproxDistinct(count) => count.bytes(),
+            Self::Top(frequent) => frequent.bytes(),
+            Self::Percentile(histogram) => histogram.bytes(),
+            _ => 0,
+        }
     }
 
     pub fn fresh_members(&self) -> usize {
@@ -173,12 +208,12 @@ impl Cell {
     pub fn add(&mut self, function: Function, given: &Given, record: Record) {
         match (&mut *self, given) {
             (_, Given::Nothing | Given::Amount(_)) => {}
+            (Self::Percentile(histogram), Given::Number(number)) => histogram.add(number.float()),
             (_, Given::Number(number)) => self.merge(function, &Self::Extreme(Some(*number))),
-            (Self::Distinct(members), Given::Value(value)) => {
-                let mut rendered = Vec::new();
-                let is_plain = matches!(value.kind(), Kind::Plain | Kind::Integer)
-                    || value.render(&mut rendered).is_err();
-                members.insert(if is_plain { value.raw() } else { &rendered }, false);
+            (Self::Distinct(members), Given::Value(value)) => members.insert(&member(*value), false),
+            (Self::ApproxDistinct(count), Given::Value(value)) => count.add(&member(*value)),
+            (Self::Top(frequent), Given::Value(value)) => {
+                frequent.add(value.string().is_some(), &member(*value))
             }
             (_, Given::Value(value)) => {
                 let origin = record.meta.origin;
@@ -208,11 +243,15 @@ impl Cell {
             (Self::Distinct(members), Self::Distinct(more)) => {
                 more.all.iter().for_each(|member| members.insert(member, false))
             }
+            (Self::ApproxDistinct(count), Self::ApproxDistinct(more)) => count.merge(more),
+            (Self::Top(frequent), Self::Top(more)) => frequent.merge(more),
+            (Self::Percentile(histogram), Self::Percentile(more)) => histogram.merge(more),
             _ => {}
         }
     }
 
-    pub fn emit(&self, function: Function, doc: &mut Doc) {
+    pub fn emit(&self, aggregate: &Aggregate, doc: &mut Doc) {
+        let (function, number) = (aggregate.function, aggregate.number.unwrap_or_default());
         match self {
             Self::Count(count) => doc.integer(*count),
             Self::Sum { count: 0, .. } if function == Function::Avg => doc.null(),
@@ -224,6 +263,12 @@ impl Cell {
             Self::Pick(Some(pick)) => doc.value(pick.value.root()),
             Self::Extreme(None) | Self::Pick(None) => doc.null(),
             Self::Distinct(members) => doc.integer(members.all.len()),
+            Self::ApproxDistinct(count) => doc.integer(count.estimate()),
+            Self::Top(frequent) => frequent.emit(number as usize, doc),
+            Self::Percentile(histogram) => match histogram.percentile(number) {
+                Some(digits) => doc.number(&digits),
+                None => doc.null(),
+            },
         }
     }
 
@@ -264,6 +309,18 @@ impl Cell {
                 out.bytes(pick.value.text());
             }
             Self::Distinct(_) => out.uint(8),
+            Self::ApproxDistinct(count) => {
+                out.uint(11);
+                count.write(out);
+            }
+            Self::Top(frequent) => {
+                out.uint(12);
+                frequent.write(out);
+            }
+            Self::Percentile(histogram) => {
+                out.uint(13);
+                histogram.write(out);
+            }
         }
     }
 
@@ -295,6 +352,9 @@ impl Cell {
                 Self::Pick(Some(pick.into()))
             }
             8 => Self::Distinct(Box::default()),
+            11 => Self::ApproxDistinct(UniqueCount::read(reader)?.into()),
+            12 => Self::Top(Frequent::read(reader)?.into()),
+            13 => Self::Percentile(Histogram::read(reader)?.into()),
             _ => return Err(BAD),
         })
     }

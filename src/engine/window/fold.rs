@@ -163,7 +163,7 @@ impl<'a> Fold<'a> {
         }
     }
 
-    /// Adds the result of the window over `parts` to the outcome. An empty window has none.
+    /// Adds the result of the window over `parts` to the outcome.
     pub fn finish<'p>(
         &self,
         key: &[u8],
@@ -172,15 +172,16 @@ impl<'a> Fold<'a> {
         mut parts: impl Iterator<Item = &'p Accumulator>,
         outcome: &mut Outcome,
     ) -> Option<()> {
-        let first = parts.next()?;
         if self.script.is_some() {
-            let tables: Vec<_> = [first].into_iter().chain(parts).map(Accumulator::table).collect();
+            let tables: Vec<_> = parts.map(Accumulator::table).collect();
             return self.finish_script(key, span, is_final, &tables, outcome);
         }
-        let mut cells = Cow::Borrowed(first.cells());
+        let mut cells = parts
+            .next()
+            .map_or_else(|| self.empty().cells().to_vec().into(), |first| Cow::Borrowed(first.cells()));
         parts.for_each(|part| self.merge_cells(cells.to_mut(), part.cells()));
         let fields = self.fields.iter().zip(cells.iter()).map(|((name, aggregate), cell)| {
-            (name.as_bytes().into(), move |doc: &mut Doc| cell.emit(aggregate.function, doc))
+            (name.as_bytes().into(), move |doc: &mut Doc| cell.emit(aggregate, doc))
         });
         result(key, span, is_final, fields, outcome);
         Some(())

@@ -7,6 +7,8 @@
 mod cell;
 mod fold;
 mod grid;
+mod layout;
+mod sketch;
 mod store;
 mod total;
 
@@ -16,13 +18,13 @@ use smallvec::SmallVec;
 
 use super::key_table::{Id, KeyTable};
 use super::script::{Outcome, RecordError};
-use crate::config::plan::{self, Shape};
+use crate::config::plan;
 use crate::model::checkpoint::{Changes, stage_prefix};
 use crate::model::counts::Held;
 use crate::model::record::Record;
 use crate::model::{EventTime, Key, Name, WallTime};
-use fold::Accumulator;
 use grid::Grid;
+use layout::{Layout, Pane};
 
 pub enum Added {
     Joined,
@@ -33,90 +35,12 @@ pub enum Added {
 
 /// Where the earliest window that holds `time` starts. Sessions have no such place.
 pub fn window_start(spec: &plan::Window, time: i64) -> Option<i64> {
-    let Shape::Sliding { size, step } = spec.shape else { return None };
-    let grid = Grid::new(size, step, spec.zone.as_ref());
+    let grid = Grid::of(spec)?;
     Some(grid.start(grid.first_ending_after(time)))
-}
-
-struct Pane {
-    /// Never used again, so that what is stored under it can be deleted at leisure.
-    id: u64,
-    /// The first and last window that it counts for; or a session's start and end.
-    first: i64,
-    last: i64,
-    accumulator: Accumulator,
-    is_dirty: bool,
-    is_stored: bool,
-    /// Changed since `emit_every` last looked.
-    is_unreported: bool,
-}
-
-impl Pane {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.accumulator.bytes()
-    }
-
-    fn fresh_members(&self) -> usize {
-        self.accumulator.cells().iter().map(cell::Cell::fresh_members).sum()
-    }
 }
 
 /// Each key's panes, ordered by `(last, first)`.
 type Panes = Vec<Pane>;
-
-enum Layout {
-    Grid(Grid),
-    Session { gap: i64 },
-}
-
-impl Layout {
-    fn last_end(&self, pane: &Pane) -> i64 {
-        match self {
-            Self::Grid(grid) => grid.end(pane.last),
-            Self::Session { .. } => pane.last,
-        }
-    }
-
-    /// The end of the first of these panes' windows that ends after `time`.
-    fn next_end(&self, panes: &[Pane], time: i64) -> Option<i64> {
-        match self {
-            Self::Grid(grid) => {
-                let open = grid.first_ending_after(time);
-                panes
-                    .iter()
-                    .filter(|pane| pane.last >= open)
-                    .map(|pane| pane.first.max(open))
-                    .min()
-                    .map(|window| grid.end(window))
-            }
-            Self::Session { .. } => panes.iter().map(|pane| pane.last).find(|end| *end > time),
-        }
-    }
-
-    /// Adds the results of the key's windows that end at `end`.
-    fn emit(&self, fold: &Fold, key: &[u8], panes: &[Pane], end: i64, is_final: bool, outcome: &mut Outcome) {
-        match self {
-            Self::Grid(grid) => {
-                let window = grid.first_ending_after(end - 1);
-                let parts = panes
-                    .iter()
-                    .filter(|pane| grid.end(window) == end && (pane.first..=pane.last).contains(&window));
-                fold.finish(
-                    key,
-                    (grid.start(window), end),
-                    is_final,
-                    parts.map(|pane| &pane.accumulator),
-                    outcome,
-                );
-            }
-            Self::Session { .. } => {
-                for pane in panes.iter().filter(|pane| pane.last == end) {
-                    fold.finish(key, (pane.first, end), is_final, [&pane.accumulator].into_iter(), outcome);
-                }
-            }
-        }
-    }
-}
 
 /// How far closing has got: through all before `time`, and at `time` through `key`, or every key.
 #[derive(Clone, PartialEq)]
@@ -144,6 +68,7 @@ struct Early {
 pub struct Windows {
     layout: Layout,
     lateness: i64,
+    emits_only_latest: bool,
     /// Earlier windows would lack the records that a reset did not go back for.
     first_whole: i64,
     table: KeyTable<Panes>,
@@ -157,10 +82,8 @@ pub struct Windows {
 impl Windows {
     pub fn new(stage: Name, spec: &plan::Window) -> Self {
         Self {
-            layout: match spec.shape {
-                Shape::Sliding { size, step } => Layout::Grid(Grid::new(size, step, spec.zone.as_ref())),
-                Shape::Session { gap } => Layout::Session { gap },
-            },
+            layout: Layout::of(spec),
+            emits_only_latest: spec.emits_only_latest,
             lateness: spec.lateness,
             first_whole: i64::MIN,
             table: KeyTable::default(),
@@ -173,7 +96,7 @@ impl Windows {
     }
 
     pub fn skip_windows_before(&mut self, time: EventTime) {
-        if let Layout::Grid(grid) = &self.layout {
+        if let Layout::Grid { grid, .. } = &self.layout {
             self.first_whole = grid.first_starting_from(time.0);
         }
     }
@@ -200,7 +123,7 @@ impl Windows {
         self.table
             .iter()
             .filter_map(|(_, entry)| entry.value.last())
-            .map(|pane| EventTime(self.layout.last_end(pane)))
+            .map(|pane| EventTime(self.layout.last_result(pane)))
             .max()
     }
 
@@ -226,7 +149,7 @@ impl Windows {
         let panes = found.map_or(&[][..], |id| &self.table[id].value);
         let mut joined: SmallVec<[usize; 2]> = SmallVec::new();
         let (first, last) = match &mut self.layout {
-            Layout::Grid(grid) => {
+            Layout::Grid { grid, .. } => {
                 let mut run = grid.run(time.0);
                 if run.1 < self.first_whole {
                     return Ok(Added::BeforeReset);
@@ -273,15 +196,31 @@ impl Windows {
         if !is_same {
             self.schedule(id, passed);
         }
-        let panes = &self.table[id].value;
-        let mut after = time.0;
-        while after < passed
-            && let Some(end) = self.layout.next_end(&panes[at..=at], after).filter(|end| *end <= passed)
-        {
-            self.layout.emit(fold, key, panes, end, true, outcome);
-            after = end;
+        if time.0 < passed {
+            let panes = &self.table[id].value;
+            for end in self.changed_results(panes, at, time.0, passed) {
+                self.layout.emit(fold, key, panes, end, true, outcome);
+            }
         }
         Ok(Added::Joined)
+    }
+
+    /// The ends of the closed windows to emit again, now that the pane `at` has taken a record of this time.
+    #[inline(never)]
+    fn changed_results(&self, panes: &[Pane], at: usize, time: i64, passed: i64) -> Vec<i64> {
+        let next = |after: &i64| self.layout.next_end(&panes[at..=at], *after);
+        let ends = std::iter::successors(next(&time), next).chain(self.layout.empty_after(panes, &panes[at]));
+        let mut ends: Vec<_> = ends.take_while(|end| *end <= passed).collect();
+        if self.emits_only_latest {
+            // The window that closes next may have been shown early.
+            let shown_early = self.early.every.and(self.layout.next_end(panes, passed));
+            let is_shown_early = shown_early.is_some() && shown_early == self.layout.next_boundary(passed);
+            let newest = ends
+                .pop()
+                .filter(|end| self.layout.next_result(panes, *end).is_none_or(|later| later > passed));
+            return newest.filter(|_| !is_shown_early).into_iter().collect();
+        }
+        ends
     }
 
     /// Makes one pane of the `joined`, or a new one, to span `first..last`, and gives its place.
@@ -343,8 +282,8 @@ impl Windows {
             self.table.remove(id);
             return;
         };
-        let forget = self.layout.last_end(oldest) + self.lateness;
-        let due = self.layout.next_end(panes, passed).map_or(forget, |end| end.min(forget));
+        let forget = self.layout.forgotten_at(oldest, self.lateness);
+        let due = self.layout.next_result(panes, passed).map_or(forget, |end| end.min(forget));
         self.table.schedule(id, Some(due));
     }
 
@@ -376,8 +315,11 @@ impl Windows {
             self.layout.emit(fold, &key, &entry.value, time, true, outcome);
             self.cursor = Cursor { time, key: Some(key.clone()) };
         }
-        let expired =
-            entry.value.iter().take_while(|pane| self.layout.last_end(pane) + self.lateness <= time).count();
+        let expired = entry
+            .value
+            .iter()
+            .take_while(|pane| self.layout.forgotten_at(pane, self.lateness) <= time)
+            .count();
         for pane in entry.value.drain(..expired) {
             self.bytes -= pane.bytes();
             self.store.forget(pane, changes);
@@ -403,19 +345,34 @@ impl Windows {
         let entry = &mut self.table[id];
         let passed = self.cursor.passed(&entry.key);
         let mut ends: SmallVec<[i64; 2]> = SmallVec::new();
+        // Under `emit: latest`, a window waits until all before it have closed, since they may yet get records.
+        let last_shown =
+            self.layout.next_boundary(passed).filter(|_| self.emits_only_latest).unwrap_or(i64::MAX);
+        let mut is_waiting = false;
         for at in 0..entry.value.len() {
-            if std::mem::take(&mut entry.value[at].is_unreported) {
-                ends.extend(self.layout.next_end(&entry.value[at..=at], passed));
-                self.store.changed(&mut entry.value[at], 0);
+            if !entry.value[at].is_unreported {
+                continue;
             }
+            let end = self.layout.next_end(&entry.value[at..=at], passed);
+            if end.is_some_and(|end| end > last_shown) {
+                is_waiting = true;
+                continue;
+            }
+            ends.extend(end);
+            entry.value[at].is_unreported = false;
+            self.store.changed(&mut entry.value[at], 0);
         }
         ends.dedup();
         // Of overlapping windows, only the next to close is shown.
-        if matches!(&self.layout, Layout::Grid(grid) if grid.overlaps()) {
+        if matches!(&self.layout, Layout::Grid { grid, .. } if grid.overlaps()) {
             let next = self.layout.next_end(&entry.value, passed);
             ends.retain(|end| Some(*end) == next);
         }
         ends.iter().for_each(|end| self.layout.emit(fold, &entry.key, &entry.value, *end, false, outcome));
-        Some((entry.key.clone(), passed + 1))
+        let key = entry.key.clone();
+        if is_waiting {
+            self.note_unreported(id, fold.now);
+        }
+        Some((key, passed + 1))
     }
 }

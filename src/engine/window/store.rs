@@ -5,7 +5,8 @@ use hashbrown::HashMap;
 
 use super::cell::{Cell, Members};
 use super::fold::Accumulator;
-use super::{Cursor, Pane, Windows};
+use super::layout::Pane;
+use super::{Cursor, Windows};
 use crate::engine::batch::Load;
 use crate::model::checkpoint::Changes;
 use crate::model::wire::{self, Put, Reader, Unreadable};
@@ -51,7 +52,9 @@ impl Store {
         self.unwritten.entries += members;
         if !std::mem::replace(&mut pane.is_dirty, true) {
             self.unwritten.entries += 1;
-            self.unwritten.bytes += 64 + pane.accumulator.table().len();
+            self.unwritten.bytes += 64
+                + pane.accumulator.table().len()
+                + pane.accumulator.cells().iter().map(Cell::sketch_bytes).sum::<usize>();
         }
     }
 

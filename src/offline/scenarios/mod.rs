@@ -4,6 +4,7 @@
 mod damage;
 mod keyed;
 mod model;
+mod rolling;
 mod windows;
 
 use std::collections::BTreeMap;

@@ -4,7 +4,7 @@ use super::{START, Scenario, Step, at};
 
 const RESULT: &[&str] = &["key", "start", "end", "n"];
 
-fn window(spec: &str) -> Scenario {
+pub(super) fn window(spec: &str) -> Scenario {
     Scenario::new(
         "0s",
         &format!("- {{name: w, key_by: '{{{{ k }}}}', repartition: false, window: {{{spec}}}}}"),
@@ -154,4 +154,71 @@ fn a_window_after_a_lookup_and_another_window_gets_every_result_in_time() {
     );
     let steps = [at("a", 0), at("b", 1), at("a", 1_999), at("a", 2_000), at("a", 9_000)];
     assert_eq!(scenario.lines(&steps, RESULT), ["out all 0 2000 2", "out all 2000 4000 1"]);
+}
+
+/// The start and the end of each window that has one of these times.
+fn spans(spec: &str, times: &[&str]) -> Vec<String> {
+    let steps = times.iter().map(|time| at("a", crate::model::time::parse(time, None).unwrap()));
+    let results = window(&format!("{spec}, aggregate: {{n: count}}"))
+        .run(&steps.chain([Step::Close]).collect::<Vec<_>>());
+    let show = |time: &serde_json::Value| crate::model::time::show(time.as_i64().unwrap())[..13].to_owned();
+    results.iter().map(|(_, result)| format!("{} {}", show(&result["start"]), show(&result["end"]))).collect()
+}
+
+#[test]
+fn a_week_starts_on_monday_and_seven_days_on_thursday() {
+    let wednesday = ["2025-01-08T12:00:00Z"];
+    assert_eq!(spans("tumbling: 1w", &wednesday), ["2025-01-06T00 2025-01-13T00"]);
+    assert_eq!(spans("tumbling: 7d", &wednesday), ["2025-01-02T00 2025-01-09T00"]);
+    assert_eq!(spans("tumbling: 1w, offset: -1d", &wednesday), ["2025-01-05T00 2025-01-12T00"]);
+    assert_eq!(
+        spans("sliding: {size: 2w, step: 1w}", &wednesday),
+        ["2024-12-30T00 2025-01-13T00", "2025-01-06T00 2025-01-20T00"]
+    );
+    assert_eq!(
+        spans("tumbling: 1w, timezone: Europe/Oslo", &["2025-03-30T21:59:59Z"]),
+        ["2025-03-23T23 2025-03-30T22"]
+    );
+}
+
+#[test]
+fn months_follow_the_calendar_the_zone_and_the_offset() {
+    assert_eq!(
+        spans("tumbling: 1mo", &["2024-02-29T23:59:59Z", "2024-03-01T00:00:00Z", "2024-12-31T00:00:00Z"]),
+        ["2024-02-01T00 2024-03-01T00", "2024-03-01T00 2024-04-01T00", "2024-12-01T00 2025-01-01T00"]
+    );
+    assert_eq!(
+        spans("tumbling: 3mo, timezone: America/New_York", &["2025-04-01T03:59:00Z"]),
+        ["2025-01-01T05 2025-04-01T04"]
+    );
+    assert_eq!(
+        spans("tumbling: 1mo, offset: 14d", &["2025-03-10T00:00:00Z"]),
+        ["2025-02-15T00 2025-03-15T00"]
+    );
+    assert_eq!(
+        spans("sliding: {size: 2mo, step: 1mo}", &["2025-01-31T00:00:00Z"]),
+        ["2024-12-01T00 2025-02-01T00", "2025-01-01T00 2025-03-01T00"]
+    );
+    assert_eq!(
+        spans("tumbling: 1d, offset: 6h, timezone: Europe/Oslo", &["2025-03-30T03:00:00Z"]),
+        ["2025-03-29T05 2025-03-30T04"]
+    );
+}
+
+#[test]
+fn summaries_merge_across_panes_and_survive_a_restore() {
+    let scenario = window(
+        "sliding: {size: 2s, step: 1s}, aggregate: {best: 'top(2, v)', half: 'percentile(50, v)', \
+         most: 'percentile(99.9, t)', kinds: approx_distinct(t)}",
+    );
+    let values = [json!(7), json!(3), json!(7.0), json!(null), json!("3"), json!(7), json!(40)];
+    let steps = (1_000..1_700)
+        .chain(2_000..2_007)
+        .zip(values.into_iter().cycle())
+        .map(|(time, value)| with(time, value));
+    let results = scenario.run(&steps.chain([Step::Close]).collect::<Vec<_>>());
+    let (both, last) = (&results[1].1, &results[2].1);
+    assert_eq!(both["best"], json!([{"value": 7, "count": 303}, {"value": "3", "count": 202}]));
+    assert_eq!((&both["half"], &both["most"], &last["kinds"]), (&json!(7), &json!(2_000), &json!(7)));
+    assert!(both["kinds"].as_i64().unwrap().abs_diff(707) < 35, "{both}");
 }

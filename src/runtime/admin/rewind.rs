@@ -21,7 +21,7 @@ pub struct Rewind {
 pub fn has_fixed_windows(node: &Node) -> bool {
     let is_event_time = node.keying.as_ref().is_some_and(|keying| keying.clock == Clock::Event);
     is_event_time
-        && matches!(&node.kind, Kind::Window(window) if matches!(window.shape, Shape::Sliding { .. }))
+        && matches!(&node.kind, Kind::Window(window) if !matches!(window.shape, Shape::Session { .. }))
 }
 
 pub fn to(plan: &Plan, time: i64) -> Rewind {

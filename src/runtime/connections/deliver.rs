@@ -1,6 +1,7 @@
 //! Gives each part of an outbox to the adapter for its kind.
 
 use super::Connections;
+use super::best_effort::best_effort_server;
 use crate::config::Plan;
 use crate::config::plan::Node;
 use crate::config::spec::Delivery;
@@ -57,8 +58,32 @@ impl<P: Produce> Connections<P> {
         }
     }
 
-    /// Waits for as long as the target is at fault. It is safe to repeat, also by another owner.
+    /// Waits for as long as the target is at fault, unless the part may be dropped. It is safe to repeat, also by
+    /// another owner.
     pub async fn deliver(
+        &self,
+        plan: &Plan,
+        wait: &Wait,
+        limit: Limit,
+        from: (TaskId, Tag),
+        part: &Part,
+    ) -> Delivered {
+        let sent = self.send(plan, wait, limit, from, part);
+        let Some(server) = best_effort_server(plan, part) else { return sent.await };
+        if !self.outages.is_dropping(server) {
+            tokio::select! {
+                biased;
+                trouble = wait.instead_of_stalling() => self.begin_dropping(plan, server, &trouble),
+                delivered = sent => {
+                    self.outages.note_delivery(server);
+                    return delivered;
+                }
+            }
+        }
+        Delivered { is_dropped: true, ..Delivered::default() }
+    }
+
+    async fn send(
         &self,
         plan: &Plan,
         wait: &Wait,

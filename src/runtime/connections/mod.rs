@@ -1,5 +1,6 @@
 //! The servers that a pipeline's config names. Only the files here match on a kind of sink or lookup.
 
+mod best_effort;
 mod decode;
 mod deliver;
 mod look_up;
@@ -8,18 +9,21 @@ mod sql_checks;
 
 use std::sync::Arc;
 
+pub use best_effort::best_effort_server;
 pub use deliver::Produce;
 pub use permissions::needed_commands;
 pub use sql_checks::SqlCheck;
 
+use self::best_effort::{Adapter, Outages};
 use super::fatal::Fatal;
 use crate::config::Plan;
+use crate::config::plan::Server;
 use crate::kafka::{Kafka, Producer};
 use crate::model::Name;
 use crate::redis::{Home, Redis};
 use crate::registry::Registry;
 use crate::sql::Sql;
-use crate::status::Status;
+use crate::status::{Status, Trouble};
 
 /// All that tasks write to and look up in. The simulation puts its own Kafka in the place of `P`.
 pub struct Connections<P = Producer> {
@@ -29,6 +33,7 @@ pub struct Connections<P = Producer> {
     pub sql: Vec<Arc<Sql>>,
     registry: Option<Registry>,
     producer: P,
+    outages: Outages,
 }
 
 impl Connections {
@@ -53,7 +58,18 @@ impl<P> Connections<P> {
             plan.spec.sql.iter().map(|(name, spec)| Sql::new(*name, spec, status)).collect();
         let (home, sql) =
             (Home { redis: home, pipeline: plan.spec.name }.into(), sql.map_err(Fatal::config)?);
-        Ok(Self { home, redis, sql, registry, producer })
+        Ok(Self { home, redis, sql, registry, producer, outages: Outages::new(status) })
+    }
+
+    /// Drops the writes for a server whose sinks allow that, until it answers again.
+    pub fn begin_dropping(&self, plan: &Plan, server: Server, trouble: &Trouble) {
+        let adapter = match server {
+            Server::Redis(name) => {
+                self.redis.iter().find(|redis| redis.name == name).cloned().map(Adapter::Redis)
+            }
+            Server::Sql(name) => self.sql_named(name).cloned().map(Adapter::Sql),
+        };
+        self.outages.begin(plan, server, adapter.expect("a reload keeps the connections"), trouble);
     }
 
     pub fn sql_named(&self, name: Name) -> Option<&Arc<Sql>> {

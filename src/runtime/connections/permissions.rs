@@ -48,6 +48,18 @@ pub fn needed_commands(plan: &Plan, redis: &Redis) -> Vec<Vec<String>> {
                     need(&["HGET", "HSET"], own("marks"));
                 }
                 match write {
+                    Write::Setex(setex) if setex.only_if_newer.is_some() => {
+                        need(&["GET"], sample(&setex.key))
+                    }
+                    Write::Hset(hset) if hset.only_if_newer.is_some() => need(&["HGET"], sample(&hset.key)),
+                    _ => {}
+                }
+                if let Write::Hset(hset) = write
+                    && !matches!(hset.field_ttl, Ttl::Never)
+                {
+                    need(&["HEXPIRE"], sample(&hset.key));
+                }
+                match write {
                     Write::Setex(setex) => need(
                         &[if matches!(setex.ttl, Ttl::Never) { "SET" } else { "SETEX" }],
                         sample(&setex.key),

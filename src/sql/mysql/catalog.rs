@@ -4,7 +4,7 @@ use mysql_async::consts::ColumnType;
 
 use super::Connection;
 use super::statements::quote;
-use crate::sql::fault::Fault;
+use crate::sql::fault::{Cause, Fault};
 use crate::sql::table::{Column, ColumnKind, Table, split_name};
 
 const IS_TABLE: &str = "table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ?";
@@ -55,7 +55,9 @@ impl Connection {
         let wanted = [schema.unwrap_or_default(), table];
         let columns = format!(
             "SELECT column_name, data_type, column_type, collation_name, extra, \
-             is_nullable = 'NO' AND column_default IS NULL FROM information_schema.columns WHERE {IS_TABLE} \
+             is_nullable = 'NO' AND column_default IS NULL, is_nullable, \
+             CASE WHEN data_type = 'decimal' THEN numeric_scale WHEN data_type <> 'time' THEN datetime_precision END \
+             FROM information_schema.columns WHERE {IS_TABLE} \
              ORDER BY ordinal_position"
         );
         let columns = self.ask(&columns, &wanted).await?;
@@ -67,20 +69,26 @@ impl Connection {
         let column = |row: &Vec<String>| Column {
             name: row[0].clone(),
             kind: if is_json(&checks, &row[0]) { ColumnKind::Json } else { kind_of(&row[1], &row[2]) },
+            is_array: false,
+            scale: row[7].parse().ok(),
+            choices: ["enum", "set"].contains(&&*row[1]).then(|| row[2].clone()),
+            takes_null: row[6] == "YES",
             type_detail: row[3].clone(),
             is_generated: row[4].contains(" GENERATED"),
             is_required: row[5] == "1" && row[4].is_empty(),
         };
         let engine = format!(
-            "SELECT engine FROM information_schema.tables WHERE {IS_TABLE} \
-             AND engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'NO')"
+            "SELECT COALESCE(engine, 'VIEW') FROM information_schema.tables WHERE {IS_TABLE} AND (table_type = 'VIEW' \
+             OR engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'NO'))"
         );
+        let unsafe_engine = self.ask(&engine, &wanted).await?.concat().pop();
         Ok(Some(Table {
             name: name.into(),
             quoted: schema.map_or(quote(table), |schema| format!("{}.{}", quote(schema), quote(table))),
             columns: columns.iter().map(column).collect(),
             unique_keys: self.unique_keys(wanted).await?,
-            unsafe_engine: self.ask(&engine, &wanted).await?.concat().pop(),
+            is_view: unsafe_engine.as_deref() == Some("VIEW"),
+            unsafe_engine,
         }))
     }
 
@@ -103,7 +111,7 @@ impl Connection {
         let name =
             if schema.is_empty() { quote(table) } else { format!("{}.{}", quote(schema), quote(table)) };
         match self.ask(&format!("SHOW CREATE TABLE {name}"), &[]).await {
-            Err(fault) if fault.cause == crate::sql::fault::Cause::Misfit => Ok(Vec::new()),
+            Err(fault) if fault.cause == Cause::Misfit => Ok(Vec::new()),
             shown => Ok(shown?.concat()),
         }
     }

@@ -20,9 +20,10 @@ use crate::credentials::Certificates;
 use crate::model::json::Doc;
 use crate::model::units::show_size;
 
-/// Without strict mode, a value that does not fit is cut or changed with only a warning.
+/// Without strict mode, a value that does not fit is cut or changed with only a warning. Without the other mode,
+/// a key of 0 becomes a new number.
 const SETTINGS: &str = "SET NAMES utf8mb4; SET SESSION time_zone = '+00:00', autocommit = 1, \
-    sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES'); \
+    sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO'); \
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 const MAX_PARAMETERS: usize = 65_535;
@@ -140,7 +141,10 @@ impl Connection {
         }
     }
 
-    pub async fn write(&mut self, statements: &[Statement<'_>]) -> Result<(), Fault> {
+    pub async fn write(&mut self, first: &str, statements: &[Statement<'_>]) -> Result<(), Fault> {
+        if !first.is_empty() {
+            self.run(first).await?;
+        }
         for Statement { shape, rows } in statements {
             let mut rest = &rows[..];
             while !rest.is_empty() {
@@ -240,7 +244,7 @@ impl From<Error> for Fault {
         };
         if error.code == 1690 && error.message.contains("<=>") {
             return Self::new(
-                Cause::Row,
+                Cause::Conflict,
                 "another row has the same value in a unique index that is not the sink's `key`",
             );
         }
@@ -248,7 +252,10 @@ impl From<Error> for Fault {
             (_, 3159) => Cause::Tls,
             // A limit on the user's connections or statements.
             (_, 1203 | 1226 | 1461) => Cause::Passing,
-            ("22" | "23" | "44" | "45", _) => Cause::Row,
+            (_, 1062 | 1216 | 1217 | 1451 | 1452) => Cause::Conflict,
+            ("21" | "22" | "23" | "44" | "45", _) => Cause::Row,
+            // A character that the column lacks, a bad shape or vector, a number that a trigger chose.
+            (_, 1267 | 1270 | 1271 | 3643 | 6136 | 6138 | 10_000..) => Cause::Row,
             // Cut short, no default, a wrong value, a check, too large, no partition, a trigger's error.
             (
                 _,

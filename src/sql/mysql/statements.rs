@@ -82,12 +82,9 @@ pub fn find(Search { table, matching, columns }: &Search) -> String {
     let lengths =
         columns().filter(is_long).map(|column| format!(" + COALESCE(LENGTH({}), 0)", stored(column)));
     let size = format!("0{}", joined(lengths, ""));
-    let value = |column| {
-        if is_long(&column) {
-            format!("IF({size} <= most.bytes, {}, NULL)", stored(column))
-        } else {
-            stored(column)
-        }
+    let value = |column| match stored(column) {
+        long if is_long(&column) => format!("IF(LENGTH({long}) <= most.bytes, {long}, NULL)"),
+        short => short,
     };
     format!(
         "SELECT given.n, {size}, {} FROM JSON_TABLE(?, '$[*]' COLUMNS (n FOR ORDINALITY, {given})) AS given \
@@ -109,9 +106,7 @@ fn key_type(column: &Column) -> &'static str {
         ColumnKind::Float => "DOUBLE",
         ColumnKind::Instant | ColumnKind::LocalTime | ColumnKind::Date => "DATETIME(6)",
         ColumnKind::Time => "TIME(6)",
-        ColumnKind::Text | ColumnKind::Json | ColumnKind::Binary | ColumnKind::Array => {
-            "LONGTEXT CHARACTER SET utf8mb4"
-        }
+        ColumnKind::Text | ColumnKind::Json | ColumnKind::Binary => "LONGTEXT CHARACTER SET utf8mb4",
     }
 }
 

@@ -5,8 +5,8 @@ mod statements;
 
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::maybe_done;
+use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{ToSql, Type};
@@ -150,16 +150,21 @@ impl Connection {
     }
 
     /// All are sent before the first reply is read, so a key with many rows costs no more round trips.
-    pub async fn write(&self, statements: &[Statement<'_>]) -> Result<(), Fault> {
+    pub async fn write(&self, first: &str, statements: &[Statement<'_>]) -> Result<(), Fault> {
         let execute = async |Statement { shape, rows }: &Statement<'_>| {
             let columns = by_column(rows, shape.columns.len());
             self.client
                 .execute_typed(&statements::write(shape), &parameters(&columns, Type::TEXT_ARRAY))
                 .await
         };
+        let first = (!first.is_empty()).then(|| self.client.batch_execute(first).left_future());
         let mut sent = Vec::new();
-        for statement in statements {
-            let mut reply = Box::pin(maybe_done(execute(statement)));
+        for request in first
+            .into_iter()
+            .chain(statements.iter().map(|statement| execute(statement).map_ok(drop).right_future()))
+            .collect::<Vec<_>>()
+        {
+            let mut reply = Box::pin(maybe_done(request));
             // The first poll sends it.
             let _ = futures_util::poll!(&mut reply);
             sent.push(reply);
@@ -213,7 +218,13 @@ impl Connection {
 
     pub async fn read(&self, query: &str, on_row: OnRow<'_>) -> Result<(), Fault> {
         let columns = self.result_columns(query).await?;
-        let columns = columns.iter().map(|(name, of_type)| (name.as_str(), catalog::kind_of(of_type.name())));
+        let columns = columns.iter().map(|(name, of_type)| {
+            (
+                name.as_str(),
+                catalog::kind_of(of_type.name().trim_start_matches('_')),
+                of_type.name().starts_with('_'),
+            )
+        });
         let statement = statements::read(query, columns);
         let rows = self.client.query_typed_raw(&statement, Vec::<(String, Type)>::new()).await?;
         let (mut rows, mut doc) = (std::pin::pin!(rows), Doc::default());
@@ -232,17 +243,30 @@ impl From<Error> for Fault {
         let cause = match (&code[..2], code) {
             // A row that a policy refuses has the code of a missing grant. The routine is the same in any language.
             (_, "42501") if error.routine() == Some("ExecWithCheckOptions") => Cause::Row,
-            // Data, constraints, a view's check, a key that comes twice, a trigger's error, too large for an index.
-            ("22" | "23" | "44" | "21" | "P0", _) | (_, "54000") => Cause::Row,
+            (_, "23503" | "23505" | "23P01") => Cause::Conflict,
+            // Types such as `tsvector` and `hstore` report bad input as bad syntax, or with no code of its own.
+            (_, "42601") => Cause::Row,
+            (_, "XX000")
+                if error.file().is_some_and(|file| file.ends_with("_io.c") || file.contains("geom")) =>
+            {
+                Cause::Row
+            }
             (_, "28000")
                 if ["no encryption", "SSL off", "certificate"].iter().any(|word| text.contains(word)) =>
             {
                 Cause::Tls
             }
             ("28", _) => Cause::Login,
-            ("42" | "3D" | "3F" | "0A", _) => Cause::Misfit,
+            ("42" | "3D" | "3F" | "0A", _) | (_, "55000") => Cause::Misfit,
             (_, "25006") => Cause::ReadOnly,
-            _ => Cause::Passing,
+            // The connection, the transaction, the server's resources and its operator, a foreign server.
+            (
+                "08" | "25" | "26" | "2D" | "34" | "3B" | "40" | "53" | "55" | "57" | "58" | "72" | "F0"
+                | "HV" | "XX",
+                _,
+            ) => Cause::Passing,
+            // Data, constraints, and any code that a trigger chooses.
+            _ => Cause::Row,
         };
         // The detail of other errors holds the whole row, which the dead letter has anyway.
         let detail = error.detail().filter(|_| ["23503", "23505"].contains(&code));

@@ -31,7 +31,7 @@ fn given(columns: usize) -> String {
 
 fn given_value(index: usize, column: &Column) -> String {
     match column.kind {
-        ColumnKind::Binary => format!("decode(given.c{index}, 'hex')"),
+        ColumnKind::Binary if !column.is_array => format!("decode(given.c{index}, 'hex')"),
         _ => format!("given.c{index}::{}", column.type_detail),
     }
 }
@@ -83,9 +83,17 @@ pub fn write(shape: &Shape) -> String {
     }
 }
 
-/// A row of `stored` as JSON text, with times and bytes spelled as records have them.
-fn as_json<'a>(columns: impl Iterator<Item = (&'a str, ColumnKind)>) -> String {
-    let field = |(name, kind)| match (quote(name), kind) {
+/// A row of `stored` as JSON text, with times and bytes spelled as records have them. Each column has its
+/// name, its kind, and whether it is an array.
+fn as_json<'a>(columns: impl Iterator<Item = (&'a str, ColumnKind, bool)>) -> String {
+    let field = |(name, kind, is_array)| match (quote(name), kind) {
+        (name, ColumnKind::Binary) if is_array => format!(
+            "CASE WHEN stored.{name} IS NOT NULL THEN \
+             ARRAY(SELECT replace(encode(unnest(stored.{name}), 'base64'), chr(10), '')) END AS {name}"
+        ),
+        (name, ColumnKind::Instant) if is_array => {
+            format!("replace(to_json(stored.{name})::text, '+00:00', 'Z')::json AS {name}")
+        }
         (name, ColumnKind::Binary) => {
             format!("replace(encode(stored.{name}, 'base64'), chr(10), '') AS {name}")
         }
@@ -98,18 +106,23 @@ fn as_json<'a>(columns: impl Iterator<Item = (&'a str, ColumnKind)>) -> String {
 }
 
 pub fn find(Search { table, matching, columns }: &Search, most_rows: usize, most_bytes: usize) -> String {
-    let json =
-        as_json(columns.iter().map(|place| (&*table.columns[*place].name, table.columns[*place].kind)));
+    let columns = columns.iter().map(|place| &table.columns[*place]);
+    let json = as_json(columns.map(|column| (&*column.name, column.kind, column.is_array)));
+    let (name, is_match) = (&table.quoted, is_match(table, matching));
+    // A join could work out all of a view, where one key at a time reaches the indexes behind it.
+    let rows = if table.is_view {
+        format!("CROSS JOIN LATERAL (SELECT * FROM {name} AS stored WHERE {is_match} LIMIT 2) AS stored")
+    } else {
+        format!("JOIN {name} AS stored ON {is_match}")
+    };
     format!(
         "SELECT n, octet_length(body), CASE WHEN octet_length(body) <= {most_bytes} THEN body END FROM \
-         (SELECT given.n, {json} AS body FROM {} JOIN {} AS stored ON {} LIMIT {most_rows}) AS matches",
-        given(matching.len()),
-        table.quoted,
-        is_match(table, matching)
+         (SELECT given.n, {json} AS body FROM {} {rows} LIMIT {most_rows}) AS matches",
+        given(matching.len())
     )
 }
 
 /// The query may end in a comment, so its line is ended.
-pub fn read<'a>(query: &str, columns: impl Iterator<Item = (&'a str, ColumnKind)>) -> String {
+pub fn read<'a>(query: &str, columns: impl Iterator<Item = (&'a str, ColumnKind, bool)>) -> String {
     format!("SELECT {} FROM ({query}\n) AS stored", as_json(columns))
 }

@@ -1,40 +1,21 @@
 //! Text with `{{ field }}` holes, rendered from a record.
 
+mod filter;
+mod part;
+
 use std::fmt;
 use std::str::FromStr;
 
-use super::change;
 use super::json::{Doc, Value};
 use super::mistake::Mistake;
 use super::path::Path;
 use super::record::Record;
-
-#[derive(Clone, Debug, PartialEq)]
-enum Part {
-    Text(Box<str>),
-    Field(Path),
-    Key,
-    KeyField(Path),
-    Op,
-    Table,
-    Topic,
-    Partition,
-    Offset,
-    Time,
-    Header(Box<str>),
-}
+use part::Part;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     parts: Vec<Part>,
     written: Box<str>,
-}
-
-const NO_CHANGE: &str = "only a change event has `@op` and `@table`; set `envelope: debezium` on the source";
-
-fn parsed_key(record: Record) -> Result<Doc, String> {
-    let key = record.meta.key.as_ref().ok_or("the record's `@key` is null")?;
-    Doc::parsed(key).map_err(|_| "the record's `@key` has no fields; set `key_format` on the source".into())
 }
 
 impl Template {
@@ -45,45 +26,32 @@ impl Template {
 
     /// Appends the rendered text. After an error, `out` may hold part of it.
     pub fn render(&self, record: Record, out: &mut Vec<u8>) -> Result<(), String> {
-        let meta = record.meta;
-        let number = |out: &mut Vec<u8>, n: i64| out.extend(itoa::Buffer::new().format(n).as_bytes());
-        for part in &self.parts {
-            match part {
-                Part::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Part::Field(path) => {
-                    let describe = |why| match path.top() {
-                        Some(_) => format!("`{path}` {why}"),
-                        None => format!("the record {why}"),
-                    };
-                    record.check_available(path)?;
-                    record.render(path.require(record.doc)?, out).map_err(describe)?;
-                }
-                Part::KeyField(path) => {
-                    let key = parsed_key(record)?;
-                    path.require(&key).map_err(|why| format!("in `@key`, {why}"))?.render(out)?;
-                }
-                Part::Op => out.extend_from_slice(change::op(&meta.headers).ok_or(NO_CHANGE)?),
-                Part::Table => {
-                    let table = change::table(&meta.headers).ok_or(NO_CHANGE)?;
-                    if table.is_empty() {
-                        return Err("the record has no `@table`, since its event names none".into());
-                    }
-                    out.extend_from_slice(table);
-                }
-                Part::Key => out.extend_from_slice(meta.key.as_ref().ok_or("the record's `@key` is null")?),
-                Part::Topic => out.extend_from_slice(meta.origin.task.topic.as_bytes()),
-                Part::Partition => number(out, meta.origin.task.partition.into()),
-                Part::Offset => {
-                    number(out, meta.origin.offset.ok_or("a timer's or window's record has no `@offset`")?);
-                }
-                Part::Time => number(out, meta.time.0),
-                Part::Header(name) => {
-                    let value = meta.headers.get(name.as_bytes());
-                    out.extend_from_slice(value.ok_or_else(|| format!("the header `{name}` is missing"))?);
-                }
-            }
+        self.parts.iter().try_for_each(|part| part.render(record, out))
+    }
+
+    /// Adds the result to a document. A template that is one hole keeps its value's type, and may give null.
+    pub fn put(&self, record: Record, doc: &mut Doc) -> Result<(), String> {
+        match &self.parts[..] {
+            [only] => only.put(record, doc),
+            _ => self.rendered(record).map(|text| doc.string(&text)),
         }
-        Ok(())
+    }
+
+    /// Whether [`Self::put`] gives null.
+    pub fn is_null(&self, record: Record) -> bool {
+        match &self.parts[..] {
+            [Part::Field(path)] => path.find(record.doc).is_some_and(Value::is_null),
+            [filtered @ Part::Filtered(..)] => {
+                let mut doc = Doc::default();
+                filtered.put(record, &mut doc).is_ok() && doc.root().is_null()
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a hole has nothing to fill it: its field is absent or null, and it has no default.
+    pub fn lacks_value(&self, record: Record) -> bool {
+        self.parts.iter().any(|part| part.is_absent(record))
     }
 
     pub fn rendered(&self, record: Record) -> Result<Vec<u8>, String> {
@@ -101,7 +69,7 @@ impl Template {
     /// Whether it reads a column that the database did not send.
     pub fn reads_unavailable(&self, record: Record) -> bool {
         let is_lacking = |path: &Path| path.top().is_some() && record.lacks_column(path).is_some();
-        self.parts.iter().any(|part| matches!(part, Part::Field(path) if is_lacking(path)))
+        self.parts.iter().any(|part| matches!(part.unfiltered(), Part::Field(path) if is_lacking(path)))
     }
 
     /// What all renderings for one table match, as Redis's `SCAN` takes it.
@@ -153,7 +121,7 @@ impl Template {
     }
 
     /// The field, if the template is one field and nothing else.
-    pub fn only_field(&self) -> Option<&Path> {
+    fn only_field(&self) -> Option<&Path> {
         if let [Part::Field(path)] = &self.parts[..] { Some(path) } else { None }
     }
 
@@ -168,59 +136,11 @@ impl Template {
 
     /// The template without the spacing that does not change its meaning.
     pub fn canonical(&self) -> String {
-        let part = |part: &Part| match part {
-            Part::Text(text) => text.to_string(),
-            Part::Field(path) => format!("{{{{{path}}}}}"),
-            Part::Key => "{{@key}}".into(),
-            Part::KeyField(path) => format!("{{{{@key{path}}}}}"),
-            Part::Op => "{{@op}}".into(),
-            Part::Table => "{{@table}}".into(),
-            Part::Topic => "{{@topic}}".into(),
-            Part::Partition => "{{@partition}}".into(),
-            Part::Offset => "{{@offset}}".into(),
-            Part::Time => "{{@time}}".into(),
-            Part::Header(name) => format!("{{{{@headers.{name}}}}}"),
+        let part = |part: &Part| {
+            if let Part::Text(text) = part { text.to_string() } else { format!("{{{{{part}}}}}") }
         };
         self.parts.iter().map(part).collect()
     }
-}
-
-/// Reads what stands between `{{` and `}}`, and gives back the text after it.
-fn hole(text: &str) -> Result<(Part, &str), Mistake> {
-    let text = text.trim_start();
-    let (path, rest) = Path::take(text.strip_prefix('@').unwrap_or(text))?;
-    let rest = rest.trim_start().strip_prefix("}}").ok_or(match rest.trim_start().chars().next() {
-        Some('|' | '(') => {
-            Mistake::new("templates have no filters or calls").hint("compute the value in a lua stage")
-        }
-        Some(_) => {
-            Mistake::new("expected `}}` after the field").hint("write a name with spaces as ['odd name']")
-        }
-        None => Mistake::new("a `{{` is not closed"),
-    })?;
-    if !text.starts_with('@') {
-        return Ok((Part::Field(path), rest));
-    }
-    let written = path.to_string();
-    if let Some(inside) = written.strip_prefix("key").filter(|inside| inside.starts_with(['.', '['])) {
-        return Ok((Part::KeyField(inside.parse()?), rest));
-    }
-    let part = match path.dotted().as_str() {
-        "key" => Part::Key,
-        "op" => Part::Op,
-        "table" => Part::Table,
-        "topic" => Part::Topic,
-        "partition" => Part::Partition,
-        "offset" => Part::Offset,
-        "time" => Part::Time,
-        other => Part::Header(other.strip_prefix("headers.").map(Box::from).ok_or_else(|| {
-            Mistake::new(format!(
-                "`@{path}` is none of @key, @topic, @partition, @offset, @time, @op, @table and @headers.NAME"
-            ))
-            .hint(format!("for a field of that name write ['@{path}']"))
-        })?),
-    };
-    Ok((part, rest))
 }
 
 impl FromStr for Template {
@@ -234,7 +154,7 @@ impl FromStr for Template {
             let inside = rest[at..].trim_start_matches('{');
             let text = &rest[..rest.len() - inside.len() - 2];
             parts.extend((!text.is_empty()).then(|| Part::Text(text.into())));
-            let (part, tail) = hole(inside).map_err(|why| why.within("bad template"))?;
+            let (part, tail) = Part::take_hole(inside).map_err(|why| why.within("bad template"))?;
             parts.push(part);
             rest = tail;
         }

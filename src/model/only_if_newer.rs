@@ -1,0 +1,26 @@
+//! `only_if_newer`. Its writes are chained to a guard, which `apply.lua` runs in the place of a command.
+//!
+//! A guard's words are [`GUARD`], the key, `GET` or `HGET`, the record's version, and the names that lead to
+//! the stored one.
+
+use bigdecimal::BigDecimal;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+pub const GUARD: &str = "ETL.IFNEWER";
+
+/// What a guard is rejected with if the stored version is higher. It makes no dead letter.
+pub const HELD_BACK: &str = "OLDER";
+
+/// A number as it is, and a time in ms. `newer.lua` must read all that this does.
+pub fn version(text: &[u8]) -> Option<BigDecimal> {
+    let is_dated = text.get(4) == Some(&b'-') && text.get(7) == Some(&b'-');
+    let has_plain_time = text.get(13).map_or(text.len() == 10, |byte| *byte == b':');
+    let text = str::from_utf8(text).ok().filter(|text| !text.contains(['[', ',', '_']))?;
+    if !is_dated {
+        return text.parse().ok();
+    }
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    let time = text.parse::<Timestamp>().ok().or_else(in_utc).filter(|_| has_plain_time)?;
+    Some(BigDecimal::new(time.as_nanosecond().into(), 6))
+}
