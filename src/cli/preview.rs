@@ -87,7 +87,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     })
     .run(input, std::io::stdout())
     {
-        Ok(warnings) => warnings.iter().for_each(|warning| eprintln!("warning: {warning}")),
+        Ok(remarks) => remarks.iter().for_each(|remark| eprintln!("{remark}")),
         Err(Failure::Input(error)) => return Err(unreadable(error).into()),
         Err(Failure::Output(error)) => return Err(error.into()),
         Err(stopped) => return Err(stopped.into()),

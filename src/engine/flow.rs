@@ -105,11 +105,10 @@ impl Flow {
         }
     }
 
-    /// Like [`Self::deliver`], if the record meets the node's `where`. A deletion always does.
+    /// Like [`Self::deliver`], if the record meets the node's `where`.
     #[inline]
     pub fn offer(&mut self, setup: &Setup, phase: usize, id: NodeId, input: usize, record: Record) {
-        let condition = setup.condition(id).filter(|_| !record.meta.deletion);
-        if condition.is_none_or(|condition| self.meets(setup, condition, id, input, record)) {
+        if setup.condition(id).is_none_or(|condition| self.meets(setup, condition, id, input, record)) {
             self.deliver(setup, phase, id, input, record);
         }
     }

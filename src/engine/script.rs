@@ -39,7 +39,7 @@ impl From<String> for RecordError {
 #[derive(Clone, Copy)]
 pub enum Function<'a> {
     Process(&'a Doc),
-    /// Calls `process`, and takes only whether its result is true.
+    /// Calls `process`, or for a deletion `on_deletion`, and takes only whether its result is true.
     Condition(&'a Doc),
     OnTimer(&'a [u8]),
     /// Merges the accumulators, adds the record, and gives the result as the state.

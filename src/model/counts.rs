@@ -78,6 +78,13 @@ impl Counts {
             && self.dropped == [0; Dropped::REASONS.len()]
     }
 
+    /// A sink's outputs, less those that were left out after their commit.
+    pub fn written(&self) -> u64 {
+        self.output.saturating_sub(
+            self.dropped[Dropped::Older as usize] + self.dropped[Dropped::Unavailable as usize],
+        )
+    }
+
     pub fn drop(&mut self, reason: Dropped) {
         self.dropped[reason as usize] += 1;
     }

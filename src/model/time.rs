@@ -54,15 +54,16 @@ pub fn guess_unit(number: i64) -> (i64, i64, &'static str) {
     }
 }
 
-/// Reads a number of unknown unit since 1970, to the microsecond.
+/// Reads a number of unknown unit since 1970, to the microsecond. One that would be before 1973, other than 0,
+/// is more likely a date or a count, and gives `None`.
 pub fn of_number(text: &str) -> Option<Timestamp> {
+    let number = text.parse::<f64>().ok().filter(|number| *number == 0.0 || (1e8..1e19).contains(number))?;
     let micros = match text.parse::<i64>() {
         Ok(whole) => {
             let (times, per, _) = guess_unit(whole);
             (i128::from(whole) * i128::from(times) * 1_000 / i128::from(per)).try_into().ok()?
         }
         Err(_) => {
-            let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
             let (times, per, _) = guess_unit(number as i64);
             (number * (times * 1_000) as f64 / per as f64).round() as i64
         }

@@ -18,7 +18,9 @@ const SIZE_UNITS: [(&str, u64); 7] = [
 const CENTURY_MS: u64 = 36_525 * 86_400_000;
 
 pub fn parse_duration(text: &str) -> Result<Duration, Mistake> {
-    let ms = parse(text, &TIME_UNITS, "a duration", "250ms, 30s, 1h30m or 7d", "s")?;
+    // Weeks are read, and shown as days.
+    let units = [&TIME_UNITS[..], &[("w", 7 * 86_400_000)]].concat();
+    let ms = parse(text, &units, "a duration", "250ms, 30s, 1h30m or 7d", "s")?;
     if ms > CENTURY_MS {
         return Err(format!("`{text}` is longer than 100 years").into());
     }

@@ -10,6 +10,7 @@ use crate::config::plan::SinkPlan;
 use crate::config::spec::{Clock, OnTruncate};
 use crate::engine::{Engine, Firing, Partitions, Setup};
 use crate::model::checkpoint::Progress;
+use crate::model::counts::Dropped;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::effects::Effects;
 use crate::model::fetch::{Event, Records};
@@ -103,6 +104,8 @@ pub struct Driver<'a> {
     pub effects: Vec<Effect>,
     /// By what each is about.
     pub warnings: BTreeMap<String, String>,
+    /// How many records each stage or sink has left out, by the key that made it do so.
+    pub left_out: BTreeMap<(Name, &'static str), u64>,
     pub on_commit: Option<OnCommit<'a>>,
 }
 
@@ -144,6 +147,7 @@ impl<'a> Driver<'a> {
             idle_at: now,
             effects: Vec::new(),
             warnings: BTreeMap::new(),
+            left_out: BTreeMap::new(),
             on_commit: None,
         })
     }
@@ -211,8 +215,13 @@ impl<'a> Driver<'a> {
             let (task, log) = &mut self.tasks[index];
             let action = task.step(log, now);
             for report in task.take_reports() {
-                if let Report::Warning { about, text } = report {
-                    self.warnings.insert(about, text);
+                match report {
+                    Report::Warning { about, text } => drop(self.warnings.insert(about, text)),
+                    Report::Counted(stage, counts) => {
+                        *self.left_out.entry((stage, "where")).or_default() +=
+                            counts.dropped[Dropped::Where as usize];
+                    }
+                    _ => {}
                 }
             }
             if let Some(firing) = task.engine().firing().filter(|firing| is_endless(firing)) {
@@ -300,6 +309,10 @@ impl<'a> Driver<'a> {
                             let (author, words) =
                                 (command.author(), command.words().map(Vec::from).collect());
                             shown.push((author.order, Effect::Command { sink: author.sink, words }));
+                        } else if !command.is_chained()
+                            && self.stored.as_ref().is_some_and(Stored::is_holding_back)
+                        {
+                            *self.left_out.entry((command.author().sink, "only_if_newer")).or_default() += 1;
                         }
                     }
                 }

@@ -37,7 +37,7 @@ pub struct Preview<'a> {
 }
 
 impl Preview<'_> {
-    /// Gives the warnings that the run raised.
+    /// Gives a line for each warning that the run raised, and for each place that left records out.
     pub fn run(self, mut input: impl BufRead, mut output: impl Write) -> Result<Vec<String>, Failure> {
         let refusal = match input.fill_buf().map_err(Failure::Input)? {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("it is UTF-16; save it as UTF-8"),
@@ -73,7 +73,12 @@ impl Preview<'_> {
             }
         }
         let ran = driver.close();
-        show(&mut driver, ran).map(|()| driver.warnings.into_values().collect())
+        show(&mut driver, ran)?;
+        let left_out = driver.left_out.iter().filter(|(_, count)| **count > 0);
+        let notes = left_out.map(|((stage, key), count)| {
+            format!("note: the `{key}` of {stage} left out {count} of its records")
+        });
+        Ok(driver.warnings.values().map(|text| format!("warning: {text}")).chain(notes).collect())
     }
 
     /// Of a line that is too long, only enough is kept for the source to refuse it.

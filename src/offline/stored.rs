@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::config::scalars::Json;
 use crate::model::commands::Command;
 use crate::model::json::{Doc, Value};
-use crate::model::only_if_newer::{GUARD, version};
+use crate::model::only_if_newer::{GUARD, is_higher};
 
 /// A hash is kept as its fields, and a string under the empty name.
 type Fields = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -37,6 +37,10 @@ impl Stored {
         Self { keys, is_holding_back: false }
     }
 
+    pub fn is_holding_back(&self) -> bool {
+        self.is_holding_back
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Bytes> {
         self.keys.keys()
     }
@@ -49,7 +53,7 @@ impl Stored {
             _ if self.is_holding_back => return false,
             [name, _, read, new, ref names @ ..] if name == GUARD.as_bytes() => {
                 self.is_holding_back =
-                    self.version_text(&key, read, names).and_then(|text| version(&text)) > version(new);
+                    self.version_text(&key, read, names).is_some_and(|stored| is_higher(&stored, new));
                 return false;
             }
             [b"DEL", ..] => drop(self.keys.remove(&key)),

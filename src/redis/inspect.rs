@@ -15,6 +15,7 @@ use crate::status::{Limit, Trouble, Wait};
 static CHECK: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!("#!lua flags=no-writes\n", include_str!("permitted.lua"))));
 
+pub const UNKNOWN_COMMAND: &str = "(unknown to the server)";
 pub const IS_A_CLUSTER_NODE: &str = "this server is a Cluster node; use redis-cluster:// in the URL";
 
 impl Redis {
@@ -145,7 +146,7 @@ impl Redis {
                 .text()
             {
                 "denied" => refused.push(words.join(" ")),
-                "unknown" => refused.push(format!("{} (unknown to the server)", words[0])),
+                "unknown" => refused.push(format!("{} {UNKNOWN_COMMAND}", words[0])),
                 _ => {}
             }
         }

@@ -23,6 +23,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 pub use home::{Claim, Claimed, Commit, Header, Home};
+pub use inspect::UNKNOWN_COMMAND;
 
 pub use request::{Reply, Request};
 

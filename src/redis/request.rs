@@ -100,6 +100,8 @@ impl From<Frame> for Reply {
             Frame::Boolean { data, .. } => Self::Integer(data.into()),
             Frame::Array { data, .. } => Self::List(data.into_iter().map(Self::from).collect()),
             Frame::Set { data, .. } => Self::List(data.into_iter().map(Self::from).collect()),
+            // In RESP2, fred takes a nested list that starts like a pub/sub message for one, and adds an item in front.
+            Frame::Push { data, .. } => Self::List(data.into_iter().skip(1).map(Self::from).collect()),
             Frame::Double { data, .. } => Self::Text(data.to_string().into()),
             Frame::Map { data, .. } => {
                 Self::List(data.into_iter().flat_map(|(key, value)| [key.into(), value.into()]).collect())

@@ -27,12 +27,12 @@ pub unsafe extern "C-unwind" fn run(lua: *mut lua_State) -> c_int {
                 call_with_context(lua, "process");
             }
             Function::Condition(doc) => {
-                lua_getglobal(lua, c"process".as_ptr());
+                let name = if current(lua).0.meta.deletion { c"on_deletion" } else { c"process" };
+                lua_getglobal(lua, name.as_ptr());
                 push_record(lua, doc);
                 lua_rawgeti(lua, LUA_REGISTRYINDEX, shared(lua).slots.context);
                 lua_call(lua, 2, 1);
-                // `etl.null` is true to Lua, yet `where: event.email` cannot mean to pass a null.
-                current(lua).1.is_met = lua_toboolean(lua, 1) != 0 && lua_type(lua, 1) != LUA_TLIGHTUSERDATA;
+                current(lua).1.is_met = lua_toboolean(lua, 1) != 0;
             }
             Function::OnTimer(name) => {
                 if lua_getglobal(lua, c"on_timer".as_ptr()) != LUA_TFUNCTION {

@@ -35,6 +35,7 @@ unsafe fn push_other(lua: *mut lua_State, value: Value, marks: &Marks, mode: Mod
     unsafe {
         match value.kind() {
             Kind::Plain | Kind::Escaped => push_bytes(lua, unescaped(value, buffer)),
+            Kind::Null if marks.nulls_are_nil => lua_pushnil(lua),
             Kind::Null => lua_pushlightuserdata(lua, std::ptr::null_mut()),
             Kind::True | Kind::False => lua_pushboolean(lua, (value.kind() == Kind::True).into()),
             Kind::Integer => push_digits(lua, value.raw(), marks),

@@ -27,6 +27,8 @@ pub struct Marks {
     pub list: Registered,
     /// A number that Lua has no type for; item 1 holds its digits.
     pub number: Registered,
+    /// Whether a null is pushed as nil, and not as `etl.null`.
+    pub nulls_are_nil: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -105,7 +105,7 @@ impl Vm {
         let script = &config.script;
         let own = Box::leak(Box::new(Shared {
             main: std::ptr::null_mut(),
-            marks: Marks { list: Registered::UNSET, number: Registered::UNSET },
+            marks: Marks { list: Registered::UNSET, number: Registered::UNSET, nulls_are_nil: false },
             slots: Slots { context: 0, params: 0, tables: 0, state: 0 },
             tables: config.tables.values().cloned().collect(),
             pulse: config.pulse.clone(),
@@ -146,6 +146,7 @@ impl Vm {
             (*own).marks = Marks {
                 list: register(host.get("list_mark")?)?,
                 number: register(host.get("number_mark")?)?,
+                nulls_are_nil: script.nulls_are_nil,
             };
             lua.exec_raw::<()>((), |state| {
                 (*own).main = state;

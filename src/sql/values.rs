@@ -107,7 +107,7 @@ fn whole_number(text: &str) -> Option<String> {
 fn in_utc(text: &str) -> Option<DateTime> {
     let text = text.trim().replace(" +", "+").replace(" -", "-").replace(" UTC", "Z");
     let instant = match text.parse::<f64>() {
-        Ok(number) => time::of_number(&text).filter(|_| number == 0.0 || number >= 1e8)?,
+        Ok(_) => time::of_number(&text)?,
         Err(_) => match text.parse::<Timestamp>() {
             Ok(instant) => instant,
             Err(_) => return text.parse().ok(),

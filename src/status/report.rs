@@ -131,7 +131,7 @@ impl Status {
         let mut records = Records::default();
         for stage in &board.stages {
             records.read += if stage.from.is_empty() { stage.counts.input } else { 0 };
-            records.written += if stage.is_sink { stage.counts.output } else { 0 };
+            records.written += if stage.is_sink { stage.counts.written() } else { 0 };
             records.dropped += stage.counts.dropped.iter().sum::<u64>();
             records.dead += stage.counts.dead;
         }

@@ -11,7 +11,9 @@ on_both_homes!(
 
 fn sets_and_scores_are_looked_up_by_an_optional_id(kind: HomeKind) {
     let (topic, home) = (Kafka::shared().topic(1), kind.start());
+    // These two look like pub/sub messages.
     home.run(&["SADD", "tags:1", "message", "b", "a"]);
+    home.run(&["HSET", "hash:2", "pmessage", "a", "b", "c"]);
     home.run(&["ZADD", "scores", "1.5", "1", "3", "2", "inf", "3"]);
     topic.send_all([json!({"id": 1}), json!({"id": 2}), json!({"id": 3}), json!({"id": null}), json!({})]);
     let yaml = r#"
@@ -20,12 +22,13 @@ fn sets_and_scores_are_looked_up_by_an_optional_id(kind: HomeKind) {
           read: {url: "${REDIS_URL}", delivery: "${DELIVERY}"}
         stages:
           - {name: tags, lookup: {redis: read, smembers: "tags:{{ id }}", into: tags, optional: true, cache: {}}}
+          - {name: hash, lookup: {redis: read, hgetall: "hash:{{ id }}", into: hash, optional: true}}
           - {name: score, lookup: {redis: read, zscore: {key: scores, member: "{{ id }}"}, into: score, optional: true}}
         sinks: [{name: out, redis: main, commands: [[RPUSH, "${DELIVERY}", "{{ . }}"]]}]
     "#;
     let expected = [
         r#"{"id":1,"tags":["a","b","message"],"score":1.5}"#,
-        r#"{"id":2,"score":3}"#,
+        r#"{"id":2,"hash":{"b":"c","pmessage":"a"},"score":3}"#,
         r#"{"id":3,"score":"inf"}"#,
         r#"{"id":null}"#,
         "{}",

@@ -12,7 +12,7 @@ const JOB: &str = r#"
 "#;
 
 /// Each is a lower version and a higher one, as JSON.
-const PAIRS: [(&str, &str); 14] = [
+const PAIRS: [(&str, &str); 16] = [
     ("9", "10"),
     ("-10", "-9"),
     ("1.25", "1.5"),
@@ -27,6 +27,8 @@ const PAIRS: [(&str, &str); 14] = [
     (r#""2024-02-29T23:59:59Z""#, r#""2024-03-01""#),
     ("1735689599999", r#""2025-01-01T00:00:00Z""#),
     (r#""2025-01-01T00:00:00Z""#, "1735689600001"),
+    (r#""2025-01-01T00:00:00Z""#, "1735689601"),
+    ("1735689600000000", r#""2025-01-01T00:00:01Z""#),
 ];
 
 /// Redis and `etl preview` each have their own comparison, and both must keep the higher of each pair.
@@ -90,10 +92,18 @@ fn a_replayed_dead_letter_is_held_back_too(kind: HomeKind) {
 #[test]
 fn a_deletion_is_held_back_only_if_it_has_an_older_version() {
     let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
-    topic.send_all([1, 2].map(|id| json!({"id": id, "n": 1, "at": 5})));
-    topic.send_all([r#"{"id":1}"#, r#"{"id":2,"at":4}"#].map(Record::tombstone));
+    topic.send_all([1, 2, 3].map(|id| json!({"id": id, "n": 1, "at": 5})));
+    topic.send_all([r#"{"id":1}"#, r#"{"id":3,"at":0}"#, r#"{"id":2,"at":4}"#].map(Record::tombstone));
     job(JOB, &topic, &redis).run_to_end();
     assert_eq!((redis.keys("text:*"), redis.keys("hash:*")), (vec!["text:2".into()], vec!["hash:2".into()]));
+}
+
+#[test]
+fn half_an_emoji_does_not_hide_the_stored_version() {
+    let (topic, redis) = (Kafka::shared().topic(1), Redis::start());
+    topic.send_all([r#"{"id":1,"n":"\ud83d","at":9}"#, r#"{"id":1,"n":1,"at":1}"#].map(Record::raw));
+    job(JOB, &topic, &redis).run_to_end().mentions(&["2 written"]);
+    assert!(redis.get("text:1").unwrap().ends_with(r#"{"at":9}}"#));
 }
 
 #[test]

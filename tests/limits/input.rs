@@ -120,14 +120,14 @@ fn a_key_with_too_much_state_or_too_many_timers_is_refused() {
 }
 
 #[test]
-fn a_command_with_too_many_arguments_is_refused() {
+fn a_command_with_too_many_arguments_that_cannot_be_split_is_refused() {
     within(96, secs(5), || {
         let pipeline = job("");
         pipeline.write(
             "greedy.lua",
             "function process(event) event.list = event.list or {event.id} return event end",
         );
-        pipeline.rewrite(&JOB.replace(r#""{{ id }}"]"#, "{spread: list}]"));
+        pipeline.rewrite(&JOB.replace(r#""{{ id }}"]"#, "{spread: list}]").replace("RPUSH", "BITFIELD"));
         let record = json!({"id": 2, "list": vec![0; 100_000]}).to_string();
         assert_refused(&pipeline, &record, "out", &["7000 arguments"]);
     });

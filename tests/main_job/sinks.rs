@@ -107,7 +107,7 @@ fn a_negative_computed_ttl_deletes_the_key_and_is_counted() {
 }
 
 #[test]
-fn a_command_with_thousands_of_arguments_is_applied_whole_or_is_a_dead_letter() {
+fn a_command_with_thousands_of_arguments_is_applied_whole() {
     let (topic, redis, pipeline) = set_up(
         r#"
         sources: [{name: events, topic: "${TOPIC}"}]
@@ -119,8 +119,7 @@ fn a_command_with_thousands_of_arguments_is_applied_whole_or_is_a_dead_letter() 
     pipeline.run_to_end();
 
     assert_eq!((redis.numbers("list:0"), redis.numbers("list:2")), (items(1_000), items(1)));
-    let outcome = (redis.numbers("list:1").len(), redis.dead_letters(&pipeline.name).len());
-    assert_eq!(outcome, (0, 1), "items, and dead letters");
+    assert_eq!((redis.numbers("list:1"), redis.dead_letters(&pipeline.name)), (items(20_000), vec![]));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn where_leaves_records_out_of_any_stage_or_sink_and_lets_deletions_through() {
+fn where_leaves_records_out_of_any_stage_or_sink() {
     assert_passes_its_tests(&Pipeline::new(
         r#"
         tables: {blocked: {topic: blocked}}
@@ -40,6 +40,36 @@ fn where_leaves_records_out_of_any_stage_or_sink_and_lets_deletions_through() {
 }
 
 #[test]
+fn a_deletion_is_left_out_only_for_what_it_is_known_to_have() {
+    assert_passes_its_tests(&Pipeline::new(
+        r#"
+        sources: [{name: events, topic: events, envelope: debezium}]
+        sinks:
+          - {name: users, where: ctx.table == "users" and event.active, hset: {key: "user:{{ id }}"}}
+          - {name: paid, where: event.status == "paid", hset: {key: "paid:{{ id }}"}}
+        tests:
+          - name: by the table, by a blank column and by a real one
+            steps:
+              - {key: {id: 1}, send: {op: d, before: {id: 1, status: ""}, source: {table: orders}}}
+              - {key: {id: 2}, send: {op: d, before: {id: 2, status: open}, source: {table: orders}}}
+              - {key: {id: 3}, send: {op: d, before: {id: 3, status: open, active: false}, source: {table: users}}}
+            expect: [[DEL, "paid:1"], [DEL, "user:3"]]
+        "#,
+    ));
+}
+
+#[test]
+fn a_null_is_nil_and_a_preview_says_what_was_left_out() {
+    let pipeline = sink(
+        "commands: [[INCR, n]]\n    where: not event.gone and (event.a.cents or 1) > 0 and event.b == etl.null",
+    );
+    let events = b"{\"gone\":null,\"a\":{\"cents\":null},\"b\":null}\n{\"gone\":true}\n";
+    let outcome = pipeline.spawn("preview", &["--input", "-"], events).finish().success();
+    assert_eq!(brief(&outcome.json_lines()), ["INCR n"]);
+    outcome.mentions(&["the `where` of out left out 1 of its records"]);
+}
+
+#[test]
 fn an_error_in_where_names_its_line() {
     let pipeline = sink("commands: [[INCR, n]]\n    where: event.cents > 0");
     let effects = pipeline.preview("{}");
@@ -67,7 +97,7 @@ fn mistakes_are_named() {
         (counting("where: event.a != 1"), "~="),
         (counting("where: status == 'paid'"), "write event.status for a field"),
         (counting("where: event.status == paid"), "\"paid\" for text"),
-        (counting("where: event.status ~= null"), "etl.null"),
+        (counting("where: event.status ~= null"), "nil for null"),
         (counting("on_unavailable: drop"), "holds the checkpoints"),
         ("on_unavailable: drop\n    kafka: {topic: out}".into(), "cannot drop"),
         ("hset: {key: k, fields: {updated: 1}, only_if_newer: update}".into(), "did you mean `updated`"),

@@ -25,6 +25,7 @@ fn each_filter_gives_what_its_name_says() {
         ("{{ at | date('%Y-%m-%d', 'Asia/Shanghai') }} {{ at | date('%H') }}", "2025-02-01 20"),
         ("{{ seconds | date }} {{ ms | date }}", "2025-01-01T00:00:00Z 2025-01-01T00:00:00.25Z"),
         ("{{ local | date('%d %H:%M', 'Europe/Oslo') }} {{ ms | date('%G-W%V') }}", "31 23:30 2025-W01"),
+        ("{{ absent | default(20250131) | date('%F') }}", "2025-01-31"),
         ("{{ empty | md5 }}", "d41d8cd98f00b204e9800998ecf8427e"),
         ("{{ empty | sha1 }}", "da39a3ee5e6b4b0d3255bfef95601890afd80709"),
         (

@@ -15,12 +15,23 @@ const KNOWN: [&str; 23] = [
     "os", "tonumber", "tostring", "type", "next", "pairs", "ipairs", "select", "pcall", "require",
 ];
 
+/// A deletion often has only its key, and Debezium fills its other columns with blanks. It is left out only if
+/// the expression is false without reading any of those.
+const ON_DELETION: &str = r#"
+function on_deletion(event, ctx)
+  for name, value in pairs(event) do
+    if not value or value == "" or value == 0 then event[name] = nil end
+  end
+  local is_known, is_met = pcall(process, setmetatable(event, { __index = error }), ctx)
+  return is_met or not is_known
+end"#;
+
 impl Check<'_> {
     /// `at` is the stage or the sink.
     pub(super) fn condition(&mut self, expression: &str, at: &Node) -> Option<Script> {
         let at = at.at("where");
         let (label, padding, folder) = self.inline_place(at)?;
-        let code = format!("{padding}function process(event, ctx) return ({expression}\n) end");
+        let code = format!("{padding}function process(event, ctx) return ({expression}\n) end{ON_DELETION}");
         let params = Doc::parsed(b"{}").ok()?;
         let script = Script {
             label,
@@ -30,6 +41,7 @@ impl Check<'_> {
             secrets: Default::default(),
             memory: lua_memory().0,
             needs: &[],
+            nulls_are_nil: true,
         };
         if let Err(fault) = (self.checkers.script)(&script) {
             let mistake = Mistake::new(format!("`where` is not a Lua expression: {}", fault.message))
@@ -37,7 +49,7 @@ impl Check<'_> {
             self.report.blame(at, mistake);
         } else if let Some(name) = unknown_name(expression) {
             let mistake = Mistake::new(format!("`{name}` means nothing in `where`"))
-                .hint(format!("write event.{name} for a field, \"{name}\" for text, and etl.null for null"));
+                .hint(format!("write event.{name} for a field, \"{name}\" for text, and nil for null"));
             self.report.blame(at, mistake);
         }
         Some(script)

@@ -112,7 +112,16 @@ impl Check<'_> {
             params.value(value.0.root());
         }
         params.end(map);
-        let script = Script { label, code, folder, params, secrets, memory: lua.memory.0, needs };
+        let script = Script {
+            label,
+            code,
+            folder,
+            params,
+            secrets,
+            memory: lua.memory.0,
+            needs,
+            nulls_are_nil: false,
+        };
         if let Err(fault) = (self.checkers.script)(&script) {
             match (fault.line, &lua.file) {
                 (Some(line), Some(file)) => {

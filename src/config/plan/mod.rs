@@ -54,7 +54,7 @@ pub struct Node {
     pub name: Name,
     pub kind: Kind,
     pub keying: Option<Keying>,
-    /// Its `where`, as a script whose `process` gives the expression.
+    /// Its `where`, as a script with the functions `process` and `on_deletion`.
     pub condition: Option<Script>,
     /// Whether it is a sink with `on_unavailable: drop`.
     pub is_best_effort: bool,
@@ -114,6 +114,8 @@ pub struct Script {
     pub memory: usize,
     /// The global functions that it must define.
     pub needs: &'static [&'static str],
+    /// Set for a `where`, which writes no JSON and so need not tell null from absent.
+    pub nulls_are_nil: bool,
 }
 
 /// A connection of the config.

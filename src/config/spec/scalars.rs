@@ -286,8 +286,8 @@ impl FromStr for Name {
     }
 }
 
-scalar!(Span, "a duration such as 30s", {"type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d) ?)+|.*\\$\\{.*)$"});
-scalar!(Period, "a duration such as 30s", {"type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d) ?)+|.*\\$\\{.*)$"});
+scalar!(Span, "a duration such as 30s", {"type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d|w) ?)+|.*\\$\\{.*)$"});
+scalar!(Period, "a duration such as 30s", {"type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d|w) ?)+|.*\\$\\{.*)$"});
 scalar!(PeriodOrNever, "a duration or never", {"type": "string", "examples": ["10s", "never"]});
 scalar!(Size, "a size such as 64MiB", {"type": "string", "pattern": "^([0-9.]+ ?([KMG]i?)?B|.*\\$\\{.*)$"});
 scalar!(Instant, "an RFC 3339 time", {"type": "string", "examples": ["2025-01-01T00:00:00Z"]});

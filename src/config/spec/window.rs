@@ -101,7 +101,7 @@ impl fmt::Display for Length {
 }
 
 scalar!(Length, "a length such as 30s, 1w or 1mo", {
-    "type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d) ?)+|[0-9]+ ?(w|mo)|.*\\$\\{.*)$"
+    "type": "string", "pattern": "^(([0-9.]+ ?(ms|s|m|h|d|w) ?)+|[0-9]+ ?mo|.*\\$\\{.*)$"
 });
 
 /// A duration in ms, which may be negative.
@@ -126,5 +126,5 @@ impl fmt::Display for Offset {
 }
 
 scalar!(Offset, "a duration such as 6h or -1d", {
-    "type": "string", "pattern": "^([-+]?([0-9.]+ ?(ms|s|m|h|d) ?)+|.*\\$\\{.*)$"
+    "type": "string", "pattern": "^([-+]?([0-9.]+ ?(ms|s|m|h|d|w) ?)+|.*\\$\\{.*)$"
 });

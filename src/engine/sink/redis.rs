@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use bigdecimal::Zero;
+
 use crate::config::plan::{CommandTemplate, Write};
 use crate::config::spec::scalars::Either;
 use crate::config::spec::{Hset, Setex, Ttl};
@@ -131,7 +133,8 @@ impl<'a> Writer<'a> {
         Ok(seconds)
     }
 
-    /// Begins the chain with the guard of `only_if_newer`. A deletion that has no version is not held back.
+    /// Begins the chain with the guard of `only_if_newer`. A deletion that has no version is not held back, nor is one
+    /// with the 0 that a `default` or Debezium puts in its place.
     fn guard(
         &mut self,
         key: &Template,
@@ -140,14 +143,14 @@ impl<'a> Writer<'a> {
         text: Result<Vec<u8>, String>,
     ) -> Result<(), String> {
         let checked = text.and_then(|text| match version(&text) {
-            Some(_) => Ok(text),
+            Some((number, _)) => Ok((text, number.is_zero())),
             None => Err(format!(
                 "`{field}` is `{:.60}`, which is neither a number nor a time such as 2025-01-31T09:30:00Z",
                 String::from_utf8_lossy(&text)
             )),
         });
-        let text = match checked {
-            Err(_) if self.record.meta.deletion => return Ok(()),
+        let (text, _) = match checked {
+            Err(_) | Ok((_, true)) if self.record.meta.deletion => return Ok(()),
             checked => checked.map_err(|why| format!("only_if_newer: {why}"))?,
         };
         self.begin(GUARD, key)?;

@@ -172,6 +172,7 @@ impl Cell {
             + match self {
                 Self::Pick(Some(pick)) => size_of::<Pick>() + 2 * pick.value.text().len(),
                 Self::Distinct(members) => size_of::<Members>() + members.bytes,
+                Self::Top(frequent) => frequent.bytes(),
                 _ => self.sketch_bytes(),
             }
     }
@@ -180,14 +181,17 @@ impl Cell {
     pub fn sketch_bytes(&self) -> usize {
         match self {
             Self::ApproxDistinct(count) => count.bytes(),
-            Self::Top(frequent) => frequent.bytes(),
             Self::Percentile(histogram) => histogram.bytes(),
             _ => 0,
         }
     }
 
     pub fn fresh_members(&self) -> usize {
-        if let Self::Distinct(members) = self { members.fresh.len() } else { 0 }
+        match self {
+            Self::Distinct(members) => members.fresh.len(),
+            Self::Top(frequent) => frequent.changes(),
+            _ => 0,
+        }
     }
 
     /// Adds to a count or a sum, which never grow. Gives `false` where it takes [`Self::add`].
@@ -272,7 +276,7 @@ impl Cell {
         }
     }
 
-    /// A distinct set's members are stored one by one, apart from this.
+    /// A distinct set's members and a `top`'s tallies are stored one by one, apart from this.
     pub fn write(&self, out: &mut Vec<u8>) {
         let integer = |out: &mut Vec<u8>, value: i128| {
             out.int(value as i64);
@@ -313,10 +317,7 @@ impl Cell {
                 out.uint(11);
                 count.write(out);
             }
-            Self::Top(frequent) => {
-                out.uint(12);
-                frequent.write(out);
-            }
+            Self::Top(_) => out.uint(12),
             Self::Percentile(histogram) => {
                 out.uint(13);
                 histogram.write(out);
@@ -353,7 +354,7 @@ impl Cell {
             }
             8 => Self::Distinct(Box::default()),
             11 => Self::ApproxDistinct(UniqueCount::read(reader)?.into()),
-            12 => Self::Top(Frequent::read(reader)?.into()),
+            12 => Self::Top(Box::default()),
             13 => Self::Percentile(Histogram::read(reader)?.into()),
             _ => return Err(BAD),
         })

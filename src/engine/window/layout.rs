@@ -101,6 +101,12 @@ impl Layout {
         (!panes.iter().any(|other| other.counts_for(pane.last + 1))).then(|| grid.end(pane.last + 1))
     }
 
+    /// The end of the empty window that opens as the one that ends at `end` closes, if there is one.
+    pub fn empty_from(&self, panes: &[Pane], end: i64) -> Option<i64> {
+        let Self::Grid { grid, trailing: 1 } = self else { return None };
+        self.empty_after(panes, panes.iter().find(|pane| grid.end(pane.last) == end)?)
+    }
+
     /// The end of the window that any key closes next, once `time` has passed.
     pub fn next_boundary(&self, time: i64) -> Option<i64> {
         if let Self::Grid { grid, .. } = self { Some(grid.end(grid.first_ending_after(time))) } else { None }

@@ -213,7 +213,7 @@ impl Windows {
         let mut ends: Vec<_> = ends.take_while(|end| *end <= passed).collect();
         if self.emits_only_latest {
             // The window that closes next may have been shown early.
-            let shown_early = self.early.every.and(self.layout.next_end(panes, passed));
+            let shown_early = self.early.every.and(self.layout.next_result(panes, passed));
             let is_shown_early = shown_early.is_some() && shown_early == self.layout.next_boundary(passed);
             let newest = ends
                 .pop()
@@ -313,6 +313,9 @@ impl Windows {
         // A key is due behind the cursor only to be forgotten, after `allowed_lateness` was lowered.
         if time > self.cursor.passed(&key) {
             self.layout.emit(fold, &key, &entry.value, time, true, outcome);
+            if let Some(end) = self.early.every.and_then(|_| self.layout.empty_from(&entry.value, time)) {
+                self.layout.emit(fold, &key, &entry.value, end, false, outcome);
+            }
             self.cursor = Cursor { time, key: Some(key.clone()) };
         }
         let expired = entry

@@ -1,12 +1,15 @@
 //! A window stage's stored form: its cursor, one entry for each pane, and one for each member of a
-//! distinct set.
+//! distinct set or of a `top`.
+
+use std::mem::discriminant;
 
 use hashbrown::HashMap;
 
-use super::cell::{Cell, Members};
+use super::cell::Cell;
 use super::fold::Accumulator;
 use super::layout::Pane;
 use super::{Cursor, Windows};
+use crate::config::spec::Function;
 use crate::engine::batch::Load;
 use crate::model::checkpoint::Changes;
 use crate::model::wire::{self, Put, Reader, Unreadable};
@@ -24,7 +27,7 @@ pub struct Store {
     garbage: Vec<((u64, u64), hashbrown::hash_set::IntoIter<Key>)>,
     garbage_count: usize,
     /// During a restore, members wait here for their panes.
-    loose: HashMap<(u64, u64), Members>,
+    loose: HashMap<(u64, u64), Cell>,
 }
 
 fn member_field(pane: u64, aggregate: u64) -> Vec<u8> {
@@ -32,6 +35,25 @@ fn member_field(pane: u64, aggregate: u64) -> Vec<u8> {
     field.uint(pane);
     field.uint(aggregate);
     field
+}
+
+fn write_members(cell: &mut Cell, [prefix, field]: [&[u8]; 2], changes: &mut Changes) {
+    match cell {
+        Cell::Distinct(members) => {
+            std::mem::take(&mut members.fresh)
+                .iter()
+                .for_each(|member| changes.put(&[prefix, field, member], |_| {}));
+        }
+        Cell::Top(frequent) => {
+            for (value, tally) in frequent.take_changes() {
+                match tally {
+                    Some(tally) => changes.put(&[prefix, field, &value], |out| tally.write(out)),
+                    None => changes.delete(&[prefix, field, &value]),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 impl Store {
@@ -64,15 +86,18 @@ impl Store {
         }
         changes.delete(&[&self.prefix, b"p", &pane.id.to_be_bytes()]);
         for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
-            if let Cell::Distinct(members) = cell {
-                self.discard((pane.id, aggregate), std::mem::take(members));
-            }
+            self.discard((pane.id, aggregate), cell);
         }
     }
 
-    fn discard(&mut self, owner: (u64, u64), members: Members) {
-        self.garbage_count += members.all.len();
-        self.garbage.push((owner, members.all.into_iter()));
+    fn discard(&mut self, owner: (u64, u64), cell: &mut Cell) {
+        let members = match cell {
+            Cell::Distinct(members) => std::mem::take(&mut members.all),
+            Cell::Top(frequent) => frequent.take_stored_values(),
+            _ => return,
+        };
+        self.garbage_count += members.len();
+        self.garbage.push((owner, members.into_iter()));
     }
 
     fn sweep(&mut self, changes: &mut Changes) {
@@ -116,11 +141,8 @@ impl Windows {
                     pane.accumulator.cells().iter().for_each(|cell| cell.write(out));
                 });
                 for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
-                    if let Cell::Distinct(members) = cell {
-                        let field = member_field(pane.id, aggregate);
-                        std::mem::take(&mut members.fresh)
-                            .iter()
-                            .for_each(|member| changes.put(&[prefix, &field, member], |_| {}));
+                    if cell.fresh_members() > 0 {
+                        write_members(cell, [prefix, &member_field(pane.id, aggregate)], changes);
                     }
                 }
             }
@@ -153,7 +175,14 @@ impl Windows {
             (b'm', rest) => {
                 let mut field = Reader::new(rest);
                 let owner = (field.uint()?, field.uint()?);
-                self.store.loose.entry(owner).or_default().insert(&rest[rest.len() - field.left()..], true);
+                // Only a tally has a value.
+                let function = if reader.is_empty() { Function::Distinct } else { Function::Top };
+                let member = &rest[rest.len() - field.left()..];
+                match self.store.loose.entry(owner).or_insert_with(|| Cell::new(function)) {
+                    Cell::Distinct(members) => members.insert(member, true),
+                    Cell::Top(frequent) => frequent.read_tally(member, reader)?,
+                    _ => return Err(FOREIGN),
+                }
             }
             _ => return Err(FOREIGN),
         }
@@ -192,10 +221,9 @@ impl Windows {
             for pane in entry.value.iter_mut().filter(|_| !self.store.loose.is_empty()).collect::<Vec<_>>() {
                 self.bytes -= pane.bytes();
                 for (cell, aggregate) in pane.accumulator.cells_mut().iter_mut().zip(0..) {
-                    if let (Cell::Distinct(members), Some(stored)) =
-                        (cell, self.store.loose.remove(&(pane.id, aggregate)))
-                    {
-                        **members = stored;
+                    let stored = self.store.loose.remove(&(pane.id, aggregate));
+                    if let Some(stored) = stored.filter(|stored| discriminant(stored) == discriminant(cell)) {
+                        *cell = stored;
                     }
                 }
                 self.bytes += pane.bytes();
@@ -209,6 +237,6 @@ impl Windows {
         self.early.next = self.early.next.filter(|_| !self.early.changed.is_empty());
         std::mem::take(&mut self.store.loose)
             .into_iter()
-            .for_each(|(owner, members)| self.store.discard(owner, members));
+            .for_each(|(owner, mut cell)| self.store.discard(owner, &mut cell));
     }
 }

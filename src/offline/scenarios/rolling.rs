@@ -34,6 +34,14 @@ fn an_empty_window_has_each_aggregates_empty_value_or_what_a_script_makes_of_not
 }
 
 #[test]
+fn with_emit_every_the_empty_window_is_shown_as_soon_as_it_opens() {
+    let scenario =
+        window("tumbling: 1h, emit_every: 1s, emit: latest, emit_empty: true, aggregate: {n: count}");
+    let lines = scenario.lines(&[at("a", 0), at("z", 3_600_000)], &["key", "n", "final"]);
+    assert_eq!(lines, ["out a 1 true", "out a 0 false"]);
+}
+
+#[test]
 fn a_late_record_emits_only_the_newest_of_its_windows_and_only_if_no_newer_is_out() {
     let spec = "sliding: {size: 3s, step: 1s}, allowed_lateness: 1m, aggregate: {n: count}";
     let steps = [at("a", 0), at("a", 4_500), at("z", 5_000), at("a", 10), at("a", 3_500)];
@@ -79,7 +87,7 @@ proptest! {
             if end > closed {
                 prop_assert_eq!((end, found), (closed + 10, count(end)), "key {}", key);
             // An open window that may have been shown early keeps a closed one from being emitted again.
-            } else if !shows_early || count(closed + 10) == 0 {
+            } else if !shows_early || count(closed) + count(closed + 10) == 0 {
                 prop_assert_eq!(found, count(closed), "key {}", key);
             }
         }

@@ -222,3 +222,14 @@ fn summaries_merge_across_panes_and_survive_a_restore() {
     assert_eq!((&both["half"], &both["most"], &last["kinds"]), (&json!(7), &json!(2_000), &json!(7)));
     assert!(both["kinds"].as_i64().unwrap().abs_diff(707) < 35, "{both}");
 }
+
+#[test]
+fn the_tallies_of_a_top_that_is_pruned_are_restored_and_then_removed() {
+    let scenario = window("tumbling: 1h, aggregate: {best: 'top(1, v)'}");
+    let value = |time: i64| if time % 20 == 0 { json!("often") } else { json!(time) };
+    let mut steps: Vec<_> = (0..1_080).map(|time| with(time, value(time))).collect();
+    assert!((500..600).contains(&scenario.stored_entries(&steps)));
+    steps.push(at("z", 3_600_000));
+    assert_eq!(scenario.run(&steps)[0].1["best"], json!([{"value": "often", "count": 54}]));
+    assert_eq!(scenario.stored_entries(&steps), 1, "only z is left");
+}

@@ -8,7 +8,7 @@ use crate::config::spec::Delivery;
 use crate::kafka::{Kafka, Position, Writer};
 use crate::model::finding::{Finding, Severity};
 use crate::model::{Name, TaskId};
-use crate::redis::{Home, Redis};
+use crate::redis::{Home, Redis, UNKNOWN_COMMAND};
 use crate::registry::Registry;
 use crate::runtime::connections::{Connections, SqlCheck, needed_commands};
 use crate::runtime::fatal::Fatal;
@@ -77,6 +77,11 @@ impl<F: FnMut(Finding)> Doctor<'_, F> {
             Ok(refused) if refused.is_empty() => {
                 self.say(Severity::Fine, about, "this user may run every command that the pipeline needs")
             }
+            Ok(refused) if refused.iter().all(|command| command.ends_with(UNKNOWN_COMMAND)) => self.say(
+                Severity::Failure,
+                about,
+                format!("the pipeline needs: {}; that takes a newer server, or a module", refused.join(", ")),
+            ),
             Ok(refused) => self.say(
                 Severity::Failure,
                 about,

@@ -40,6 +40,7 @@ fn config(code: &str) -> VmConfig {
         secrets: Default::default(),
         memory: 64 << 20,
         needs: &[],
+        nulls_are_nil: false,
     };
     VmConfig { script, stage: Name::fixed("test"), tables: Default::default(), pulse: Default::default() }
 }

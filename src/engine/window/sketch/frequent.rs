@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::model::Key;
 use crate::model::json::Doc;
@@ -12,7 +12,7 @@ use crate::model::wire::{self, Put, Reader};
 const MAX_VALUES: usize = 1_000;
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+pub struct Tally {
     /// How often it has come since it was last taken in. This is what is reported.
     count: u64,
     /// That count, less what each pruning has taken from all. It decides which values stay.
@@ -24,6 +24,8 @@ struct Tally {
 #[derive(Clone, Default)]
 pub struct Frequent {
     tallies: HashMap<Key, Tally>,
+    /// The values whose tallies have changed, or have gone, since the last commit. Each is stored by itself.
+    changed: HashSet<Key>,
     value_bytes: usize,
 }
 
@@ -42,6 +44,7 @@ impl Frequent {
     }
 
     fn count(&mut self, value: &[u8], more: Tally) {
+        self.changed.get_or_insert_with(value, Key::from_slice);
         let Some(tally) = self.tallies.get_mut(value) else {
             self.value_bytes += value.len();
             self.tallies.insert(value.into(), more);
@@ -64,6 +67,7 @@ impl Frequent {
         });
         let taken = all[MAX_VALUES / 2].1.weight;
         self.value_bytes = 0;
+        self.changed.extend(all.iter().map(|(value, _)| value.clone()));
         for (value, tally) in &all[..MAX_VALUES / 2] {
             self.count(value, Tally { weight: tally.weight - taken, ..*tally });
         }
@@ -96,27 +100,40 @@ impl Frequent {
         size_of::<Self>() + self.tallies.len() * size_of::<(Key, Tally)>() + self.value_bytes
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.count(self.tallies.len());
-        for (value, tally) in &self.tallies {
-            out.bytes(value);
-            out.uint(tally.count);
-            out.uint(tally.weight);
-            out.flag(tally.is_string);
-        }
+    pub fn changes(&self) -> usize {
+        self.changed.len()
     }
 
-    pub fn read(reader: &mut Reader) -> wire::Result<Self> {
-        let mut frequent = Self::default();
-        reader.list(|reader| {
-            let value = reader.bytes()?;
-            frequent.count(
-                value,
-                Tally { count: reader.uint()?, weight: reader.uint()?, is_string: reader.flag()? },
-            );
-            Ok(())
-        })?;
-        Ok(frequent)
+    /// A value that has no tally any more is to be deleted.
+    pub fn take_changes(&mut self) -> impl Iterator<Item = (Key, Option<Tally>)> {
+        std::mem::take(&mut self.changed).into_iter().map(|value| {
+            let tally = self.tallies.get(&value).copied();
+            (value, tally)
+        })
+    }
+
+    /// All that may have a tally in Redis.
+    pub fn take_stored_values(&mut self) -> HashSet<Key> {
+        let Self { tallies, mut changed, .. } = std::mem::take(self);
+        changed.extend(tallies.into_keys());
+        changed
+    }
+
+    /// A scan of a hash may give a field twice.
+    pub fn read_tally(&mut self, value: &[u8], reader: &mut Reader) -> wire::Result<()> {
+        let tally = Tally { count: reader.uint()?, weight: reader.uint()?, is_string: reader.flag()? };
+        if self.tallies.insert(value.into(), tally).is_none() {
+            self.value_bytes += value.len();
+        }
+        Ok(())
+    }
+}
+
+impl Tally {
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.uint(self.count);
+        out.uint(self.weight);
+        out.flag(self.is_string);
     }
 }
 
