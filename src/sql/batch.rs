@@ -1,8 +1,10 @@
 //! Fits a commit's rows to their tables, and groups them into few statements.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
+use compact_str::CompactString;
+use hashbrown::HashMap;
 
 use super::table::{ColumnKind, Table};
 use super::values::{Cell, cell, round_key};
@@ -74,14 +76,16 @@ pub struct Row {
     shape: usize,
     /// The first destination that has this row's table.
     table: usize,
-    cells: Vec<Cell>,
+    /// Among the batch's cells.
+    cells: Range<usize>,
     /// In lower case and trimmed, since many collations take `a` and `A ` for one key.
-    key: Option<String>,
+    key: Option<CompactString>,
 }
 
 #[derive(Default)]
 pub struct Batch {
     shapes: Vec<Shape>,
+    cells: Vec<Cell>,
     /// In the order that they were made.
     pub rows: Vec<Row>,
     /// The rows that do not fit their table.
@@ -92,6 +96,7 @@ impl Batch {
     /// `targets` has, for each destination, its target or why it has none.
     pub fn new(writes: &RowWrites, targets: &[Result<Target, String>]) -> Self {
         let (mut batch, mut doc) = (Self::default(), Doc::default());
+        batch.rows.reserve(writes.len());
         let (mut known_shapes, mut signature) = (HashMap::<Vec<u8>, usize>::new(), Vec::new());
         let destinations = writes.destinations();
         let mut add = |place, write: RowWrite| {
@@ -109,7 +114,10 @@ impl Batch {
                     batch.shapes.len() - 1
                 }
             };
-            let (cells, key) = batch.shapes[shape].bind(&doc)?;
+            let first_cell = batch.cells.len();
+            batch.shapes[shape].bind(&doc, &mut batch.cells)?;
+            let cells = first_cell..batch.cells.len();
+            let key = batch.shapes[shape].key_of(&batch.cells[cells.clone()]);
             let table = destinations.iter().position(|other| other.table == target.table.name).unwrap_or(0);
             batch.rows.push(Row { place, shape, table, cells, key });
             Ok::<_, String>(())
@@ -158,16 +166,22 @@ impl Batch {
 
     /// Keeps the order that the rows are given in.
     pub fn statements<'a>(&'a self, rows: &[&'a Row], dialect: Dialect) -> Vec<Statement<'a>> {
-        let (mut statements, mut keys, mut shape) = (Vec::<Statement>::new(), HashSet::new(), None);
+        let (mut statements, mut shape) = (Vec::<Statement>::new(), None);
+        let mut last_statement_of_key = HashMap::with_capacity(rows.len());
         for row in rows {
             // MySQL applies the rows of a statement one by one. PostgreSQL refuses a key that comes twice.
             let key = row.key.as_ref().filter(|_| dialect == Dialect::Postgres);
-            if shape.replace(row.shape) != Some(row.shape) || key.is_some_and(|key| keys.contains(key)) {
+            let last_statement = key.map(|key| last_statement_of_key.entry(key).or_insert(0));
+            let is_repeated = last_statement.as_deref() == Some(&statements.len());
+            if shape.replace(row.shape) != Some(row.shape) || is_repeated {
                 statements.push(Statement { shape: &self.shapes[row.shape], rows: Vec::new() });
-                keys.clear();
             }
-            keys.extend(key);
-            statements.last_mut().into_iter().for_each(|last| last.rows.push(&row.cells));
+            if let Some(last_statement) = last_statement {
+                *last_statement = statements.len();
+            }
+            if let Some(statement) = statements.last_mut() {
+                statement.rows.push(&self.cells[row.cells.clone()]);
+            }
         }
         statements
     }
@@ -185,9 +199,9 @@ impl Shape {
         Ok(Self { target: target.clone(), columns, is_deletion })
     }
 
-    fn bind(&self, row: &Doc) -> Result<(Vec<Cell>, Option<String>), String> {
+    /// Adds a cell for each of the columns.
+    fn bind(&self, row: &Doc, cells: &mut Vec<Cell>) -> Result<(), String> {
         let Target { table, key: key_columns, add } = &self.target;
-        let mut cells = Vec::with_capacity(self.columns.len());
         for (place, (_, value)) in self.columns.iter().zip(row.root().pairs()) {
             let column = &table.columns[*place];
             cells.push(match cell(column, value)? {
@@ -200,13 +214,22 @@ impl Shape {
                 other => other,
             });
         }
-        let mut key = String::new();
-        for key_column in key_columns {
-            let cell = self.columns.iter().zip(&cells).find(|(place, _)| *place == key_column);
+        Ok(())
+    }
+
+    fn key_of(&self, cells: &[Cell]) -> Option<CompactString> {
+        let mut key = CompactString::default();
+        for key_column in &self.target.key {
+            let cell = self.columns.iter().zip(cells).find(|(place, _)| *place == key_column);
             key += cell.and_then(|(_, cell)| cell.as_deref()).unwrap_or_default().trim_end();
             key.push('\0');
         }
-        Ok((cells, (!key_columns.is_empty()).then(|| key.to_lowercase())))
+        if key.is_ascii() {
+            key.make_ascii_lowercase();
+        } else {
+            key = key.to_lowercase();
+        }
+        (!key.is_empty()).then_some(key)
     }
 
     /// The columns that an upsert changes in a row that exists, each with whether it adds up.

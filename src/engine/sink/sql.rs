@@ -23,7 +23,7 @@ pub fn render(
         counts.drop(Dropped::Deletion);
         return Ok(());
     }
-    let mut row = Doc::default();
+    let mut row = Doc::with_capacity(512, 32);
     let map = row.begin_map();
     if destination.columns.is_empty() {
         put_fields(destination, record, &mut row)?;

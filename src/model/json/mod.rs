@@ -70,6 +70,10 @@ impl Doc {
         doc.parse(text).map(|()| doc)
     }
 
+    pub fn with_capacity(bytes: usize, values: usize) -> Self {
+        Self { text: Vec::with_capacity(bytes), tape: Vec::with_capacity(values) }
+    }
+
     /// The whole document. An empty one reads as null.
     #[inline]
     pub fn root(&self) -> Value<'_> {

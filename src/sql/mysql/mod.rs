@@ -163,7 +163,7 @@ impl Connection {
     fn rows_that_fit(&self, rows: &[&[Cell]]) -> Result<usize, Fault> {
         let mut bytes = 1_024;
         let fits = |row: &&&[Cell]| {
-            bytes += row.iter().map(|cell| 12 + cell.as_ref().map_or(0, String::len)).sum::<usize>();
+            bytes += row.iter().map(|cell| 12 + cell.as_deref().map_or(0, str::len)).sum::<usize>();
             bytes <= self.max_packet
         };
         let most = MAX_ROWS_PER_STATEMENT.min(MAX_PARAMETERS / rows[0].len().max(1));

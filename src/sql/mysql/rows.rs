@@ -14,7 +14,7 @@ pub fn parameter((column, cell): (&Column, &Cell)) -> Value {
     let Some(text) = cell else { return Value::NULL };
     let number = || text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok();
     let is_whole = matches!(column.kind, ColumnKind::Integer | ColumnKind::Boolean | ColumnKind::Bits);
-    is_whole.then(number).flatten().unwrap_or_else(|| text.into())
+    is_whole.then(number).flatten().unwrap_or_else(|| text.as_str().into())
 }
 
 /// For the text and the whole numbers of `etl`'s own queries.

@@ -1,5 +1,6 @@
 //! A connection to PostgreSQL. It keeps no prepared statements, so a pooler may stand between.
 
+mod arrays;
 mod catalog;
 mod statements;
 
@@ -9,12 +10,13 @@ use futures_util::future::maybe_done;
 use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 use tokio_postgres::{CancelToken, Client, Config, Error, NoTls};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use statements::MARKER_STATEMENTS;
 
+use self::arrays::Arrays;
 use super::batch::Statement;
 use super::fault::{Cause, Fault};
 use super::reading::{Match, OnRow, Search};
@@ -57,17 +59,6 @@ pub struct Connection {
     pub remote: Remote,
     /// Ending this task closes the socket.
     _socket: AbortOnDropHandle<Result<(), Error>>,
-}
-
-type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-
-/// A statement takes an array of text for each column.
-fn by_column<'a>(rows: &[&'a [Cell]], columns: usize) -> Vec<Vec<Option<&'a str>>> {
-    (0..columns).map(|column| rows.iter().map(|row| row[column].as_deref()).collect()).collect()
-}
-
-fn parameters<T: ToSql + Sync>(values: &[T], of_type: Type) -> Vec<Parameter<'_>> {
-    values.iter().map(|value| (value as _, of_type.clone())).collect()
 }
 
 impl Connection {
@@ -118,7 +109,8 @@ impl Connection {
 
     pub async fn ask(&self, statement: &str, values: &[&str]) -> Result<Vec<Vec<String>>, Fault> {
         let mut answer = Vec::new();
-        for row in self.client.query_typed(statement, &parameters(values, Type::TEXT)).await? {
+        let parameters: Vec<_> = values.iter().map(|value| (value as _, Type::TEXT)).collect();
+        for row in self.client.query_typed(statement, &parameters).await? {
             let text = |column| row.try_get::<_, Option<String>>(column).map(Option::unwrap_or_default);
             answer.push((0..row.len()).map(text).collect::<Result<_, _>>()?);
         }
@@ -152,10 +144,8 @@ impl Connection {
     /// All are sent before the first reply is read, so a key with many rows costs no more round trips.
     pub async fn write(&self, first: &str, statements: &[Statement<'_>]) -> Result<(), Fault> {
         let execute = async |Statement { shape, rows }: &Statement<'_>| {
-            let columns = by_column(rows, shape.columns.len());
-            self.client
-                .execute_typed(&statements::write(shape), &parameters(&columns, Type::TEXT_ARRAY))
-                .await
+            let arrays = Arrays::new(&shape.target.table, &shape.columns, rows);
+            self.client.execute_typed(&statements::write(shape), &arrays.parameters()).await
         };
         let first = (!first.is_empty()).then(|| self.client.batch_execute(first).left_future());
         let mut sent = Vec::new();
@@ -177,9 +167,9 @@ impl Connection {
     }
 
     pub async fn try_out_write(&self, Statement { shape, rows }: &Statement<'_>) -> Result<(), Fault> {
-        let (statement, columns) =
-            (format!("EXPLAIN {}", statements::write(shape)), by_column(rows, shape.columns.len()));
-        self.client.query_typed(&statement, &parameters(&columns, Type::TEXT_ARRAY)).await?;
+        let statement = format!("EXPLAIN {}", statements::write(shape));
+        let arrays = Arrays::new(&shape.target.table, &shape.columns, rows);
+        self.client.query_typed(&statement, &arrays.parameters()).await?;
         Ok(())
     }
 
@@ -190,10 +180,10 @@ impl Connection {
         most_rows: usize,
         most_bytes: usize,
     ) -> Result<Vec<Match>, Fault> {
-        let (statement, columns) =
-            (statements::find(search, most_rows, most_bytes), by_column(keys, search.matching.len()));
+        let statement = statements::find(search, most_rows, most_bytes);
+        let arrays = Arrays::new(&search.table, &search.matching, keys);
         let mut matches = Vec::new();
-        for row in self.client.query_typed(&statement, &parameters(&columns, Type::TEXT_ARRAY)).await? {
+        for row in self.client.query_typed(&statement, &arrays.parameters()).await? {
             matches.push(Match {
                 key: row.try_get::<_, i64>(0)? as usize - 1,
                 bytes: row.try_get::<_, i32>(1)? as usize,
