@@ -107,6 +107,8 @@ class Kafka:
         for event in chain(dataset.events(), dataset.closing_events()):
             value, partition = event.written_as(dataset.format), event.user % dataset.partitions
             producer.produce(dataset.topic, value, str(event.user), partition, timestamp=event.ts)
+            # A record leaves the producer's queue only when its report is taken.
+            producer.poll(0)
         producer.flush(PATIENCE)
         if self._count(dataset) != total:
             raise BenchError(f"Kafka did not take all {total} records of {dataset.topic}")
